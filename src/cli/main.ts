@@ -1,0 +1,28 @@
+#!/usr/bin/env node
+import { Command } from 'commander';
+
+/** Each command's module adds its own options and action, and is loaded only when that command is named. */
+const COMMANDS: Record<string, string> = {
+  lab: 'replay a workload through the real engine and report what was safe and what was saved',
+  trace: 'size a cache from a file of requests',
+  proxy: 'run a shared HTTP cache in front of one origin',
+  semantic: 'calibrate and evaluate a gate for semantic reuse',
+  relay: 'carry invalidations from a PostgreSQL outbox to Redis',
+};
+
+const program = new Command('safehit').showHelpAfterError('(add --help for usage)');
+const [first, second] = process.argv.slice(2);
+try {
+  for (const [name, summary] of Object.entries(COMMANDS)) {
+    const command = program.command(name).description(summary);
+    if (name !== (first === 'help' ? second : first)) continue;
+    const { configure }: { configure(command: Command): void } = await import(`./${name}.js`);
+    configure(command);
+  }
+  await program.parseAsync();
+} catch (error) {
+  // An error with a code is the user's to fix and explains itself; anything else is our bug and keeps its stack.
+  if (!(error instanceof Error && 'code' in error)) throw error;
+  console.error(`safehit: ${error.message}`);
+  process.exitCode = 1;
+}

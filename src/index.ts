@@ -1,0 +1,1 @@
+export { SafehitError } from './errors.js';

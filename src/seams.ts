@@ -1,0 +1,35 @@
+// What safehit's own adapters and tools may ask of the engine beyond the public API. Not exported from the package.
+import type { Entry, Freshness } from './guard/entry.js';
+
+/** Registered symbols, so that the ESM and CommonJS builds understand each other's objects. */
+export const INTERNAL: unique symbol = Symbol.for('safehit.internal');
+
+/** Passed to `define` as `{ [INTERNAL]: seams }`. */
+export interface DefinitionSeams {
+  /** `false` lets every read load and store for itself. A negative control for the lab. */
+  shareLoads?: boolean;
+  /** Checks a stored value before it is served; `false` is a miss with the reason `corrupt`. */
+  verify?: (value: unknown) => boolean;
+  /** An entry left memory for good. */
+  onDrop?: (args: Record<string, unknown>) => void;
+  /** `false` marks a value that `audit` cannot compare, such as a sampled completion. */
+  comparable?: boolean;
+}
+
+/** Passed to `get` and `getDetailed` as `{ [INTERNAL]: seams }`. Such a read always runs the whole guard. */
+export interface ReadSeams {
+  /** This read's own freshness rules, such as an HTTP request's directives. The rest of the guard is unchanged. */
+  freshness?: (entry: Readonly<Entry>, now: number) => Freshness;
+  /** `false`: a miss answers `undefined` instead of loading, and no refresh starts. */
+  load?: false;
+  /**
+   * Receives what the loader passes to `publish(ctx, partial)`, such as a live stream, before the load ends. It is
+   * called at most once per load, and only if the guard would let this read have that load's result at that moment.
+   */
+  onPartial?: (partial: unknown) => void;
+}
+
+/** A loader's side of `onPartial`. Call it after `ctx.addTags`, so that the guard sees the tags. */
+export function publish(ctx: object, partial: unknown): void {
+  (ctx as { publish(partial: unknown): void }).publish(partial);
+}
