@@ -1,0 +1,74 @@
+import { once } from 'node:events';
+import { type AddressInfo, connect, createServer, type Socket } from 'node:net';
+
+/** A TCP relay in front of one loopback port, which can fail the way a network does. */
+export interface Relay {
+  readonly url: string;
+  readonly port: number;
+  /** A silent partition: connections stay open, new ones are accepted, and bytes are held back until `heal`. */
+  partition(direction?: 'both' | 'requests' | 'replies'): void;
+  heal(): void;
+  /** Closes every open connection, with whatever was held back. New ones are accepted. */
+  drop(): void;
+  /** Bytes that clients have sent so far. */
+  bytesSent(): number;
+  stop(): Promise<void>;
+}
+
+export async function startRelay(targetPort: number): Promise<Relay> {
+  const sockets = new Map<Socket, 'requests' | 'replies'>();
+  let held: 'both' | 'requests' | 'replies' | 'none' = 'none';
+  let bytesSent = 0;
+
+  function apply(): void {
+    for (const [socket, direction] of sockets) {
+      if (held === 'both' || held === direction) socket.pause();
+      else socket.resume();
+    }
+  }
+
+  function forward(from: Socket, to: Socket, direction: 'requests' | 'replies'): void {
+    sockets.set(from, direction);
+    from.on('data', (chunk) => {
+      if (direction === 'requests') bytesSent += chunk.length;
+      to.write(chunk);
+    });
+    from.on('error', () => {});
+    from.on('close', () => {
+      sockets.delete(from);
+      to.end();
+    });
+  }
+
+  const server = createServer({ noDelay: true }, (client) => {
+    const upstream = connect({ host: '127.0.0.1', port: targetPort, noDelay: true });
+    forward(client, upstream, 'requests');
+    forward(upstream, client, 'replies');
+    apply();
+  });
+  await once(server.listen(0, '127.0.0.1'), 'listening');
+  const { port } = server.address() as AddressInfo;
+
+  function drop(): void {
+    for (const socket of sockets.keys()) socket.destroy();
+  }
+
+  return {
+    url: `redis://127.0.0.1:${port}`,
+    port,
+    partition(direction = 'both') {
+      held = direction;
+      apply();
+    },
+    heal() {
+      held = 'none';
+      apply();
+    },
+    drop,
+    bytesSent: () => bytesSent,
+    async stop() {
+      drop();
+      await once(server.close(), 'close');
+    },
+  };
+}
