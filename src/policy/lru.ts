@@ -1,12 +1,12 @@
 import type { Policy } from './policy.js';
+import { Queues } from './queues.js';
 
 /** Least recently used. */
 export class Lru implements Policy {
-  private readonly order = new Set<number>();
+  private readonly order = new Queues(1);
 
   touch(slot: number): void {
-    this.order.delete(slot);
-    this.order.add(slot);
+    this.order.move(0, slot);
   }
 
   miss(): void {}
@@ -16,13 +16,13 @@ export class Lru implements Policy {
   }
 
   evict(): number {
-    const [slot] = this.order;
-    this.order.delete(slot);
+    const slot = this.order.oldest(0);
+    this.order.remove(slot);
     return slot;
   }
 
   insert(slot: number): void {
-    this.order.add(slot);
+    this.order.push(0, slot);
   }
 
   update(slot: number): void {
@@ -30,6 +30,6 @@ export class Lru implements Policy {
   }
 
   remove(slot: number): void {
-    this.order.delete(slot);
+    this.order.remove(slot);
   }
 }
