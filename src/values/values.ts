@@ -1,33 +1,56 @@
+import { ClassRegistry, type ValueClass } from './classes.js';
+import { handOut } from './hand-out.js';
+import { weighInPlace } from './heap.js';
+import { Keeper } from './keeper.js';
+import { explainRefusal } from './refusal.js';
+
+export type { ValueClass } from './classes.js';
+
 /** `frozen`: one read-only value for all. `copy`: a mutable copy per caller. `reference`: the loader's own object. */
 export type ValueMode = 'frozen' | 'copy' | 'reference';
 
-/** A class whose instances may appear in values, at any depth. */
-export interface ValueClass<T extends object = object, Data = unknown> {
-  /** Stored with the value, so it must stay the same across deploys. */
-  readonly name: string;
-  readonly type: abstract new (...args: never[]) => T;
-  encode(instance: T): Data;
-  decode(data: Data): T;
-}
-
 export type Kept =
-  /** With `copy`, each caller gets `handOut(value)`; without, `value` itself. `bytes` estimates its heap. */
+  /**
+   * With `copy`, `value` is a template that no user code may see, and each caller gets `handOut(value)`.
+   * Without, each gets `value` itself. `bytes` estimates its heap.
+   */
   | { readonly ok: true; readonly value: unknown; readonly copy: boolean; readonly bytes: number }
   /** `detail` names the member's path and what is wrong with it. */
   | { readonly ok: false; readonly detail: string };
 
 /** Makes loaded values safe to share, for one cache. */
 export class Values {
-  constructor(readonly classes: readonly ValueClass[]) {}
+  readonly registry: ClassRegistry;
 
-  /** Never changes or freezes the loader's own object. */
-  keep(value: unknown, mode: ValueMode): Kept {
-    return mode === 'reference'
-      ? { ok: true, value, copy: false, bytes: 0 }
-      : { ok: true, value: structuredClone(value), copy: true, bytes: 0 };
+  constructor(classes: readonly ValueClass[] = []) {
+    this.registry = new ClassRegistry(classes);
   }
 
+  /** Never changes or freezes the loader's own object, and never throws. */
+  keep(value: unknown, mode: ValueMode): Kept {
+    return this.protect(value, mode, false);
+  }
+
+  /** `keep` without the copy, for a tree fresh from `JSON.parse` that nobody else holds. */
+  adopt(parsed: unknown, mode: ValueMode): Kept {
+    return this.protect(parsed, mode, true);
+  }
+
+  /** One caller's value, from the `value` of a `Kept` in the modes `frozen` and `copy`. */
   handOut(kept: unknown): unknown {
-    return structuredClone(kept);
+    return handOut(kept);
+  }
+
+  private protect(source: unknown, mode: ValueMode, parsed: boolean): Kept {
+    try {
+      if (mode === 'reference') return { ok: true, value: source, copy: false, bytes: weighInPlace(source) };
+      const keeper = new Keeper(this.registry, mode === 'frozen', parsed);
+      const value = keeper.keep(source, 0);
+      // A `decode` that fails must keep the value out of the cache, not fail every hit.
+      if (keeper.hasEncoded) handOut(value);
+      return { ok: true, value, copy: keeper.mutables > 0, bytes: keeper.bytes };
+    } catch (error) {
+      return { ok: false, detail: explainRefusal(error) };
+    }
   }
 }
