@@ -38,7 +38,7 @@ export const systemClock: Clock = {
 };
 
 /** Resolves after `delayMs` on `clock`, or as soon as `signal` aborts. */
-export function sleep(clock: Clock, delayMs: number, signal?: AbortSignal): Promise<void> {
+export function sleep(clock: Clock, delayMs: number, signal?: AbortSignal, mode?: 'background'): Promise<void> {
   return new Promise((resolve) => {
     if (signal?.aborted) return resolve();
     const wake = (): void => {
@@ -46,7 +46,7 @@ export function sleep(clock: Clock, delayMs: number, signal?: AbortSignal): Prom
       signal?.removeEventListener('abort', wake);
       resolve();
     };
-    const timer = clock.after(delayMs, wake);
+    const timer = clock.after(delayMs, wake, mode);
     signal?.addEventListener('abort', wake);
   });
 }

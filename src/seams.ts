@@ -1,4 +1,6 @@
 // What safehit's own adapters and tools may ask of the engine beyond the public API. Not exported from the package.
+import type { Load } from './fill/load.js';
+import type { LoadContext } from './fill/load-context.js';
 import type { Entry, Freshness } from './guard/entry.js';
 
 /** Registered symbols, so that the ESM and CommonJS builds understand each other's objects. */
@@ -10,6 +12,10 @@ export interface DefinitionSeams {
   shareLoads?: boolean;
   /** Checks a stored value before it is served; `false` is a miss with the reason `corrupt`. */
   verify?: (value: unknown) => boolean;
+  /** The adapter never changes a value or shows it to user code, so it is kept by reference and still shared. */
+  owned?: boolean;
+  /** An entry came into memory, or replaced one. */
+  onStore?: (args: Record<string, unknown>, entry: Readonly<Entry>) => void;
   /** An entry left memory for good. */
   onDrop?: (args: Record<string, unknown>) => void;
   /** `false` marks a value that `audit` cannot compare, such as a sampled completion. */
@@ -30,6 +36,16 @@ export interface ReadSeams {
 }
 
 /** A loader's side of `onPartial`. Call it after `ctx.addTags`, so that the guard sees the tags. */
-export function publish(ctx: object, partial: unknown): void {
-  (ctx as { publish(partial: unknown): void }).publish(partial);
+export function publish(ctx: LoadContext, partial: unknown): void {
+  (ctx as Load).publish(partial);
+}
+
+/** Whether this load is a refresh, which the read that started it does not wait for. */
+export function isBackground(ctx: LoadContext): boolean {
+  return (ctx as Load).fill.background;
+}
+
+/** `ctx.previous` without its tags, for a loader that works them out again. */
+export function peekPrevious<V>(ctx: LoadContext<unknown, V>): V | undefined {
+  return (ctx as unknown as Load).previousValue(false) as V | undefined;
 }

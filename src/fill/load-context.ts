@@ -2,7 +2,7 @@ import type { Duration } from '../options/units.js';
 
 /** A definition, as far as a nested read needs one. */
 export interface Readable<Args, Value> {
-  get(args: Args): Promise<Value>;
+  get(args: Args, options: never): Promise<Value>;
 }
 
 /** One value's freshness, where it differs from the definition's. */
@@ -15,7 +15,7 @@ export interface FreshnessOverride {
 
 /** What `load` and `loadMany` both get. In `loadMany`, each call applies to every value of the batch. */
 export interface CommonContext<C> {
-  /** Aborts when nobody waits any more, on a timeout or takeover, and when the cache closes. */
+  /** Aborts when nobody waits any more, and on a timeout or a takeover. */
   readonly signal: AbortSignal;
   /** The `context` of the read that started this load, in the foreground or the background. */
   readonly context: C;

@@ -1,9 +1,7 @@
 import type { TagId } from '../invalidation/tags.js';
 
 /** What the authority says is current: a version number, an ETag, or a record of several. */
-export type Revisions = string | number | bigint | boolean | null | Date | RevisionList | RevisionRecord;
-type RevisionList = readonly Revisions[];
-type RevisionRecord = { readonly [name: string]: Revisions | undefined };
+export type Revisions = string | number | bigint | boolean | null | object;
 
 /** A nested read of a definition with `revisions`: the authority is asked about it on every read of the outer value. */
 export interface Dependency {
@@ -49,7 +47,14 @@ export interface Entry extends Freshness {
   local: boolean;
 }
 
+export const NO_DEPENDENCIES: readonly Dependency[] = [];
+
+/** How long after its freshness an entry is of any use. */
+export function usefulFor(windows: Omit<Freshness, 'freshUntil'>): number {
+  return Math.max(windows.staleWhileRevalidate, windows.staleIfError, windows.keepPrevious);
+}
+
 /** The moment after which the entry is of no further use. */
 export function deadAt(entry: Freshness): number {
-  return entry.freshUntil + Math.max(entry.staleWhileRevalidate, entry.staleIfError, entry.keepPrevious);
+  return entry.freshUntil + usefulFor(entry);
 }

@@ -112,6 +112,12 @@ export class InvalidationLog {
     return since;
   }
 
+  /** The same over all three kinds of tag that an entry has. */
+  entryStaleSince(implied: readonly TagId[], resource: TagId, own: readonly TagId[], position: number): number {
+    const since = Math.min(this.anyStaleSince(implied, position), this.anyStaleSince(own, position));
+    return Math.min(since, this.staleSince(resource, position));
+  }
+
   /** A position that the log had not passed at `time`, which is at most `MAX_ORIGIN_LAG_MS` ago. */
   positionAt(time: number): number {
     let position = this.position;

@@ -15,7 +15,7 @@ export const SHAPES = 2 ** 26;
 export const MAX_TAG_LENGTH = 1024;
 export const MAX_TAGS_PER_ENTRY = 1024;
 export const MAX_TAGS_PER_INVALIDATION = 100_000;
-export const NO_TAGS: readonly TagId[] = Object.freeze([]);
+export const NO_TAGS: readonly TagId[] = [];
 
 /** Implied tags are text too, so that an outbox row can carry them. They spell out a key, so they may be longer. */
 const IMPLIED = 'safehit:';

@@ -1,15 +1,17 @@
 import type { Revisions } from '../guard/entry.js';
 
-/** Why nothing stored could be served. */
-export type MissReason =
-  | 'cold'
-  | 'expired'
-  | 'invalidated'
-  | 'revision-changed'
-  /** This process could not be sure that it had heard every invalidation. */
-  | 'lease-lapsed'
-  | 'corrupt'
-  | 'store-unavailable';
+export const MISS_REASONS = [
+  'cold',
+  'expired',
+  'invalidated',
+  'revision-changed',
+  'lease-lapsed',
+  'corrupt',
+  'store-unavailable',
+] as const;
+
+/** Why nothing stored could be served. `lease-lapsed`: this process may not have heard every invalidation. */
+export type MissReason = (typeof MISS_REASONS)[number];
 
 /** Why a stored value was served. `disconnected` marks the one relaxation, `serveDisconnected`. */
 export type HitReason = 'within-ttl' | 'ttl-passed' | 'soft-invalidated' | 'disconnected';

@@ -36,13 +36,13 @@ export interface DefinitionBehaviour<A, V, C> {
   /** Tags to invalidate the value by, from the arguments alone. `ctx.addTags` adds those that depend on the value. */
   tags?: (args: NoInfer<A>) => readonly string[];
   /** What the authority holds now. Asked on every read, and again when a load ends. If it throws, so does the read. */
-  revisions?: (args: NoInfer<A>, context: NoInfer<C>) => MaybePromise<Revisions>;
+  revisions?: (args: NoInfer<A>, context: C) => MaybePromise<Revisions>;
   /** Runs for every caller on every answer. Anything but `true` rejects the read with `SAFEHIT_FORBIDDEN`. */
-  authorize?: (args: NoInfer<A>, value: NoInfer<V>, context: NoInfer<C>) => MaybePromise<boolean>;
+  authorize?: (args: NoInfer<A>, value: NoInfer<V>, context: C) => MaybePromise<boolean>;
   /** Checks a loaded value other than `null` or `undefined`. `false`: returned but not stored. A throw fails the read. */
   validate?: (value: NonNullable<NoInfer<V>>, args: NoInfer<A>) => boolean;
   /** `true` sends this read straight to the origin, and nothing is shared or stored. */
-  bypass?: (args: NoInfer<A>, context: NoInfer<C>) => boolean;
+  bypass?: (args: NoInfer<A>, context: C) => boolean;
 
   /** Further errors that `staleIfError` covers. It cannot include 401, 403, 404 or 410. */
   isTransient?: (error: unknown) => boolean;

@@ -28,3 +28,9 @@ export function parseDuration(value: unknown, option: string): number {
 export function parseBytes(value: unknown, option: string): number {
   return Math.floor(parseAmount(value, BYTES, option, "a size such as '256MB', or a number of bytes"));
 }
+
+/** In the largest unit that gives a whole number. */
+export function formatDuration(ms: number): string {
+  const [unit, size] = Object.entries(MILLISECONDS).findLast(([, size]) => ms > 0 && ms % size === 0) ?? ['ms', 1];
+  return `${ms / size}${unit}`;
+}

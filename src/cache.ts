@@ -1,0 +1,106 @@
+import { DefinitionCore } from './core.js';
+import { type Definition, DefinitionFacade } from './definition.js';
+import { Engine } from './engine.js';
+import { SafehitError } from './errors.js';
+import { targetTags } from './invalidation/implied.js';
+import { type HotKey, hottestKeys } from './memory/inventory.js';
+import { describe } from './observe/describe.js';
+import type { DecisionEvent } from './observe/observer.js';
+import { type CacheStats, cacheStats, type TenantStats, tenantStats } from './observe/stats.js';
+import type { CacheOptions } from './options/cache-options.js';
+import { checkCount } from './options/check.js';
+import { type AnyDefinitionOptions, parseContract } from './options/contract.js';
+import type {
+  AllFields,
+  ArgsOf,
+  DefinitionOptions,
+  InvalidateOptions,
+  InvalidationTarget,
+  ResourceOf,
+  Scope,
+  ScopeId,
+} from './options/definition-options.js';
+import { parseSettings } from './options/settings.js';
+import { invalidOption } from './options/units.js';
+import { INTERNAL } from './seams.js';
+import type { Receipt } from './shared/tier.js';
+
+/** A bounded cache that holds any number of definitions. */
+export interface Cache {
+  readonly namespace: string;
+
+  /**
+   * Declares one kind of value: who may share it, what identifies it, how long it lasts and how to load it.
+   * Types come from `load`, so annotate its arguments and put it before the other callbacks.
+   *
+   * @example
+   * const users = cache.define({
+   *   name: 'user',
+   *   scope: 'tenant',
+   *   key: ['id'],
+   *   ttl: '5m',
+   *   load: (args: { tenant: string; id: number }, ctx) => db.readUser(args, ctx.signal),
+   * });
+   */
+  define<A, V, S extends Scope, K extends string = never, R extends string = AllFields<K>, C = unknown>(
+    options: DefinitionOptions<A, V, C, S, K, R>,
+  ): Definition<ArgsOf<A, S, K>, V, C, ResourceOf<ArgsOf<A, S, K>, R>>;
+
+  /**
+   * Invalidates by tag, tenant or principal, over all definitions, in constant time. Once it resolves, no read begun
+   * afterwards, in any process, returns a value whose load began before the call. If that cannot be confirmed, it rejects.
+   *
+   * @example
+   * await cache.invalidate({ tags: ['library:acme'] });
+   */
+  invalidate(target: InvalidationTarget, options?: InvalidateOptions): Promise<Receipt>;
+  /** `invalidate(target)` as tags, for an outbox or a message. */
+  tagsFor(target: InvalidationTarget): string[];
+
+  stats(): CacheStats;
+  tenantStats(tenant: ScopeId): TenantStats;
+  /** The entries in memory with the most hits, named by hash. It looks at every entry. */
+  hottestKeys(limit?: number): HotKey[];
+  /** Each definition's contract in words: layers, key, freshness, what invalidates it and what a failure does. */
+  describe(): string;
+  /** Calls `listener` with the decision of every read, until the returned function is called. A throw harms no read. */
+  onDecision(listener: (event: DecisionEvent) => void): () => void;
+
+  /** Stops background work and leaves the store. Reads under way finish; later ones reject. */
+  close(): Promise<void>;
+}
+
+/**
+ * Creates a cache. With no options it keeps up to 64 MB in this process.
+ *
+ * @example
+ * const cache = createCache({ maxBytes: '256MB', store: redisStore({ url }) });
+ */
+export function createCache(options: CacheOptions = {}): Cache {
+  const engine = new Engine(parseSettings(options));
+  const define = (definition: AnyDefinitionOptions): DefinitionFacade => {
+    const core = new DefinitionCore(engine, parseContract(definition));
+    if (engine.definitions.has(core.name)) {
+      const message = `define('${core.name}'): this cache has that name already; define it once and share the result.`;
+      throw new SafehitError('SAFEHIT_DUPLICATE_DEFINITION', message);
+    }
+    engine.definitions.set(core.name, core);
+    return new DefinitionFacade(core);
+  };
+  const cache: Cache = {
+    namespace: engine.namespace,
+    define: define as unknown as Cache['define'],
+    invalidate: async (target, options) => engine.invalidate(targetTags(target), options),
+    tagsFor: (target) => [...targetTags(target)],
+    stats: () => cacheStats(engine),
+    tenantStats: (tenant) => tenantStats(engine.memory.tenants.find(String(tenant))),
+    hottestKeys: (limit = 10) => hottestKeys(engine, checkCount(limit, 'hottestKeys: the limit')),
+    describe: () => describe(engine),
+    onDecision(listener) {
+      if (typeof listener !== 'function') throw invalidOption('onDecision: the listener', 'a function');
+      return engine.observer.listen(listener);
+    },
+    close: () => engine.close(),
+  };
+  return Object.defineProperty(cache, INTERNAL, { value: engine });
+}

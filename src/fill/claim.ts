@@ -1,0 +1,41 @@
+import type { Entry } from '../guard/entry.js';
+import { NEVER } from '../invalidation/log.js';
+import type { FillLease, SharedTier } from '../shared/tier.js';
+import type { Fill } from './fill.js';
+
+/**
+ * Wins the right to load among all processes, waiting while another has it. `needless`: another process has stored
+ * something since this one looked. `undefined`: the store is away, so the load is shared in this process only.
+ */
+export async function claim(
+  fill: Fill,
+  tier: SharedTier,
+  signal: AbortSignal,
+): Promise<FillLease | 'needless' | undefined> {
+  const { core, partition, request } = fill;
+  const key = core.sharedKey(request.parts);
+  // A refresh starts from a stale copy in memory, and the store may be ahead of it.
+  for (let sighted = request.sighted; !signal.aborted; sighted = undefined) {
+    if (sighted === undefined) {
+      sighted = await tier.read(key);
+      if (sighted.found && isNews(fill, sighted.entry)) {
+        core.adopt(partition, request.parts, sighted.entry);
+        return 'needless';
+      }
+    }
+    const answer = await tier.claim(key, sighted.seen, signal);
+    if (answer.kind === 'lease') return answer.lease;
+    if (answer.kind === 'unavailable') return undefined;
+    if (fill.waiters > 0) return 'needless';
+  }
+  return undefined;
+}
+
+function isNews({ core, partition, request }: Fill, entry: Entry): boolean {
+  const now = core.engine.clock.now();
+  return (
+    entry.revisions === request.revisions &&
+    now < core.refreshAt(entry) &&
+    core.staleSince(partition, request.parts, entry) === NEVER
+  );
+}

@@ -1,0 +1,239 @@
+import { AsyncResource } from 'node:async_hooks';
+import type { DefinitionCore } from '../core.js';
+import { SafehitError } from '../errors.js';
+import type { Entry } from '../guard/entry.js';
+import type { Parts } from '../identity/part.js';
+import type { TagId } from '../invalidation/tags.js';
+import type { Maybe } from '../maybe.js';
+import type { Partition } from '../memory/shelf.js';
+import type { ErrorClass } from '../observe/decision.js';
+import type { FillLease, SharedRead } from '../shared/tier.js';
+import { Alarm } from './alarms.js';
+import type { Batch } from './batch.js';
+import { claim } from './claim.js';
+import { Load } from './load.js';
+import { Passage } from './passage.js';
+import type { Loaded } from './seal.js';
+import { settleFailure, settleValue } from './settle.js';
+
+/** What the read that starts a fill gives it. */
+export interface FillRequest {
+  readonly parts: Parts;
+  readonly context: unknown;
+  /** What the authority said before the load. */
+  readonly revisions: string | undefined;
+  readonly previous: Entry | undefined;
+  /** What the read saw in the shared tier, if it looked. */
+  readonly sighted: SharedRead | undefined;
+  readonly batch: Batch | undefined;
+  /** How many loads are waiting for this one, one inside the other. */
+  readonly depth: number;
+}
+
+/** `cached` stores its value. `private` does not. `bypass` is a plain call, outside the origin's limits too. */
+export type FillMode = 'cached' | 'private' | 'bypass';
+
+export type FillResult =
+  | Loaded
+  | {
+      readonly kind: 'failed';
+      readonly error: unknown;
+      readonly errorClass: ErrorClass;
+      readonly tags: readonly TagId[];
+    }
+  /** Nothing to hand out: the waiters start again. */
+  | { readonly kind: 'again'; readonly because: 'filled-elsewhere' | 'revision-moved' };
+
+/** The work of getting one identity's value: a lease, a turn at the origin, and a load, or several after takeovers. */
+export class Fill {
+  /** Never rejects. */
+  readonly done: Promise<FillResult>;
+  finished = false;
+  waiters = 0;
+  /** It started with no waiter. */
+  background = false;
+  /** The load whose result counts. Any other is fenced off. */
+  load: Load | undefined = undefined;
+  /** The engine's sequence number when `load` began. A read with a lower one began before it. */
+  begun = Infinity;
+  /** Whether later reads of the identity find this fill. */
+  registered = false;
+  /** A later read found it out of date, and started its own. */
+  superseded = false;
+  /** A loader is waiting for it. */
+  needed: boolean;
+  lease: FillLease | undefined = undefined;
+  /** It is the only load among all processes, or found that none was needed. */
+  coordinated = false;
+  passage: Passage | undefined = undefined;
+  idempotencyKey: string | undefined = undefined;
+  resource: TagId = 0;
+  /** Waiters that want to hear of a partial result. */
+  listeners: Set<(load: Load) => void> | undefined = undefined;
+  readonly declaredTags: readonly TagId[];
+  private resolve!: (result: FillResult) => void;
+  private readonly alarm = new Alarm(this);
+  private claiming: AbortController | undefined = undefined;
+  private takeOver: (() => void) | undefined = undefined;
+  private timeoutAt = Infinity;
+  private leaseMs: number;
+
+  constructor(
+    readonly core: DefinitionCore,
+    readonly partition: Partition,
+    readonly request: FillRequest,
+    readonly hash: number,
+    readonly mode: FillMode,
+  ) {
+    this.declaredTags = core.declaredTags(request.parts);
+    this.needed = request.depth > 0;
+    this.leaseMs = mode === 'cached' ? core.contract.lease : Infinity;
+    this.done = new Promise((resolve) => {
+      this.resolve = resolve;
+    });
+  }
+
+  start(): void {
+    const { core, request } = this;
+    this.background = this.waiters === 0;
+    core.fills.opened(this);
+    try {
+      if (this.mode !== 'bypass') core.backoff?.check(request.parts, this.hash);
+      const turn = this.mode === 'cached' && core.tier !== undefined ? this.coordinate() : this.queue();
+      if (turn === undefined) {
+        this.begin();
+        return;
+      }
+      core.engine.alarms.set(this.alarm, core.engine.clock.now() + core.contract.loadTimeout);
+      turn.then(
+        () => this.begin(),
+        (error: unknown) => settleFailure(this, undefined, error),
+      );
+    } catch (error) {
+      settleFailure(this, undefined, error);
+    }
+  }
+
+  need(): void {
+    this.needed = true;
+    this.passage?.need();
+  }
+
+  /** A waiter has given up. A load that nobody waits for is aborted, unless it is a refresh. */
+  leave(): void {
+    if (--this.waiters === 0 && !this.core.engine.refreshes.has(this)) this.abandon();
+  }
+
+  abandon(): void {
+    if (this.finished) return;
+    const error = new SafehitError('SAFEHIT_LOAD_ABANDONED', `${this.core.name}: nobody waits for this load any more.`);
+    const { load } = this;
+    this.finish({ kind: 'failed', error, errorClass: 'unknown', tags: this.declaredTags });
+    load?.abort(error);
+  }
+
+  renew(load: Load): void {
+    if (load === this.load && this.leaseMs < Infinity) this.watch(this.core.engine.clock.now());
+  }
+
+  announce(load: Load): void {
+    if (load === this.load) for (const listener of this.listeners ?? []) listener(load);
+  }
+
+  /** The wait for a turn, the lease or the load's own time has run out. */
+  ring(now: number): void {
+    const { core, load } = this;
+    const limit = `its loadTimeout of ${core.contract.loadTimeout} ms`;
+    if (load === undefined) {
+      const message = `${core.name}: a load did not get its turn within ${limit}; the origin is too slow for the demand.`;
+      settleFailure(this, undefined, new SafehitError('SAFEHIT_OVERLOADED', message));
+      return;
+    }
+    const timedOut = now >= this.timeoutAt;
+    const message = `${core.name}: a load overran ${timedOut ? limit : 'its lease'}; whether the origin did the work is unknown.`;
+    const error = new SafehitError('SAFEHIT_LOAD_TIMEOUT', message);
+    core.counters.unknownOutcomes++;
+    if (timedOut) settleFailure(this, load, error);
+    else {
+      // Each successor gets twice as long, or an origin slower than the lease would never be heard.
+      this.leaseMs *= 2;
+      this.takeOver?.();
+    }
+    load.abort(error);
+  }
+
+  /** Nothing of the origin's is being waited for any more. */
+  stopLoading(): void {
+    this.load = undefined;
+    this.core.engine.alarms.clear(this.alarm);
+    if (this.request.batch === undefined) this.passage?.leave();
+  }
+
+  releaseLease(drop = false): Promise<void> | undefined {
+    const released = this.core.fills.takeLease(this)?.release(drop);
+    if (released !== undefined) this.core.engine.background(released);
+    return released;
+  }
+
+  finish(result: FillResult): void {
+    if (this.finished) return;
+    this.finished = true;
+    this.stopLoading();
+    this.claiming?.abort();
+    if (this.lease !== undefined) this.releaseLease();
+    this.core.fills.closed(this);
+    this.resolve(result);
+  }
+
+  private async coordinate(): Promise<void> {
+    const { tier, fills } = this.core;
+    this.claiming = new AbortController();
+    const lease = tier && (await claim(this, tier, this.claiming.signal));
+    this.claiming = undefined;
+    this.coordinated = lease !== undefined;
+    if (lease === 'needless') return this.finish({ kind: 'again', because: 'filled-elsewhere' });
+    if (lease !== undefined) fills.giveLease(this, lease);
+    if (this.finished || this.superseded) this.releaseLease();
+    if (!this.finished) await this.queue();
+  }
+
+  private queue(): Maybe<void> {
+    if (this.mode === 'bypass' || this.request.batch !== undefined) return undefined;
+    this.passage = new Passage(this.core, this.partition.tenant, this.needed);
+    return this.passage.enter();
+  }
+
+  private begin(): void {
+    if (this.finished) return;
+    const { core, request } = this;
+    const { engine, contract } = core;
+    const now = engine.clock.now();
+    if (this.load === undefined) {
+      this.timeoutAt = now + contract.loadTimeout;
+      if (this.mode !== 'bypass') core.counters.fillEpisodes++;
+      // A takeover comes from a timer, and must run in the async context of the read whose load it repeats.
+      if (this.leaseMs < Infinity) this.takeOver = AsyncResource.bind(() => this.begin());
+    }
+    if (this.mode !== 'bypass') core.counters.fillAttempts++;
+    const load = new Load(this, now, engine.log.position);
+    this.load = load;
+    this.begun = ++engine.sequence;
+    this.watch(now);
+    let outcome: unknown;
+    try {
+      outcome =
+        request.batch?.add(load) ??
+        core.callOrigin(this, () => contract.load(contract.schema.args(request.parts), load));
+    } catch (error) {
+      outcome = Promise.reject(error);
+    }
+    Promise.resolve(outcome).then(
+      (value) => settleValue(load, value),
+      (error: unknown) => settleFailure(this, load, error),
+    );
+  }
+
+  private watch(now: number): void {
+    this.core.engine.alarms.set(this.alarm, Math.min(this.timeoutAt, now + this.leaseMs));
+  }
+}

@@ -1,0 +1,45 @@
+// Whether a waiter may have the result of a load that another read started.
+import type { Fill } from '../fill/fill.js';
+import { loadStaleSince } from '../fill/fills.js';
+import type { Load } from '../fill/load.js';
+import type { Loaded } from '../fill/seal.js';
+import type { Freshness } from '../guard/entry.js';
+import { guard } from '../guard/guard.js';
+import { NEVER } from '../invalidation/log.js';
+import type { Read } from './read.js';
+
+/** A load that has only just ended is as fresh as any, whatever its TTL. */
+const JUST_LOADED: Freshness = { freshUntil: Infinity, staleWhileRevalidate: 0, staleIfError: 0, keepPrevious: 0 };
+
+/**
+ * A read that began before the load did could have made that very load itself. For one that began later, the result
+ * is a hit like any other: an invalidation may have been confirmed in between, so the guard runs, with the final tags.
+ * The revisions were compared when it joined and asked again when the load ended.
+ */
+export function mayTake(read: Read, fill: Fill, { entry, notStored }: Loaded): boolean {
+  const early = read.ticket < fill.begun;
+  const rules = read.seams?.freshness;
+  if (early && rules === undefined) return true;
+  // The shared tier knows of an invalidation that this process may not, or the origin may not have shown one yet.
+  if (!early && (notStored?.reason === 'invalidated' || notStored?.reason === 'origin-lag')) return false;
+  const now = read.core.engine.clock.now();
+  const staleSince = early ? NEVER : read.core.staleSince(fill.partition, read.parts, entry);
+  return passes(read, rules?.(entry, now) ?? JUST_LOADED, early, staleSince, now);
+}
+
+/** The same for what a loader publishes before its end. */
+export function mayTakePartial(read: Read, load: Load): boolean {
+  const { fill } = load;
+  if (fill.request === read) return true;
+  const { contract, engine } = read.core;
+  // What can be checked only once the load has ended leaves a late waiter to wait for that.
+  if (load.notes?.share === false || contract.authorize !== undefined) return false;
+  const early = read.ticket < fill.begun;
+  if (!early && (contract.originLag > 0 || load.dependencies.length > 0)) return false;
+  return passes(read, JUST_LOADED, early, early ? NEVER : loadStaleSince(fill), engine.clock.now());
+}
+
+function passes(read: Read, freshness: Freshness, early: boolean, staleSince: number, now: number): boolean {
+  const trust = early ? 'held' : read.core.engine.trust(now, 0);
+  return guard(freshness, { now, revisionsMatch: true, staleSince, trust, originDown: false }).outcome === 'fresh';
+}
