@@ -1,0 +1,1 @@
+export * from './prefix/index.js';
