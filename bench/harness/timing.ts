@@ -7,6 +7,8 @@ export interface TimingOptions {
   readonly batch?: number;
   /** `'cpu'` counts this process's CPU time, its collector's threads included, and not its waits. Default `'wall'`. */
   readonly time?: 'wall' | 'cpu';
+  /** Runs before each batch, untimed. */
+  readonly prepare?: (first: number, count: number) => void;
 }
 
 function cpuMs(): number {
@@ -16,17 +18,20 @@ function cpuMs(): number {
 
 /** A round that yields nanoseconds per operation. `run` performs `count` operations, numbered from `first`. */
 export function timeBatches(run: (first: number, count: number) => unknown, options: TimingOptions = {}): Round {
-  const { ms = 150, batch = 1000, time = 'wall' } = options;
+  const { ms = 150, batch = 1000, time = 'wall', prepare } = options;
   const now = time === 'cpu' ? cpuMs : () => performance.now();
   let done = 0;
   return async () => {
     const doneBefore = done;
-    const start = now();
-    do {
+    let spent = 0;
+    while (spent < ms) {
+      prepare?.(done, batch);
+      const start = now();
       await run(done, batch);
+      spent += now() - start;
       done += batch;
-    } while (now() - start < ms);
-    return ((now() - start) * 1e6) / (done - doneBefore);
+    }
+    return (spent * 1e6) / (done - doneBefore);
   };
 }
 

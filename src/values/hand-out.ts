@@ -30,9 +30,9 @@ function remember<T extends object>(template: object, copy: T, seen: Seen): T {
 }
 
 function copyMembers(copy: Members, seen: Seen): object {
-  for (const key in copy) {
+  for (const key of Object.keys(copy)) {
     const member = copy[key];
-    if (isMutable(member) && Object.hasOwn(copy, key)) copy[key] = seen.get(member) ?? copyObject(member, seen);
+    if (isMutable(member)) copy[key] = seen.get(member) ?? copyObject(member, seen);
   }
   return copy;
 }

@@ -1,12 +1,14 @@
 // What V8 allocates on a 64-bit Node.js, in bytes. heap.test.ts holds these figures against real heap growth.
 import { types } from 'node:util';
 
-export const DATE_BYTES = 96;
-export const BOXED_NUMBER_BYTES = 16;
+export const DATE_BYTES = 112;
+const BOXED_NUMBER_BYTES = 16;
 /** A view and its buffer, without the content. */
 export const VIEW_BYTES = 184;
-/** With more properties, an object becomes a hash table that also holds its keys. */
-export const MOST_FAST_PROPERTIES = 128;
+/** With more properties, an object becomes a hash table. */
+const MOST_FAST_PROPERTIES = 128;
+/** A key that no other object has brings a hidden class with it. */
+const HIDDEN_CLASS_BYTES = 128;
 
 const TWO_BYTE_CHARACTER = /[\u0100-\uffff]/;
 
@@ -27,15 +29,23 @@ export function bigintBytes(number: bigint): number {
   return BigInt.asIntN(64, number) === number ? 24 : 24 + (number.toString(16).length >> 1);
 }
 
-export function tableBytes(count: number): number {
-  return 112 + 24 * powerOfTwoFrom(count + (count >> 1));
+/** Names of properties are shared between objects and cost nothing. A key this long is taken for an id. */
+export function keyBytes(key: string): number {
+  return key.length < 24 ? 0 : HIDDEN_CLASS_BYTES + stringBytes(key);
 }
 
-/** `JSON.parse` sizes an object exactly. A copy has four slots, and further ones in a list that grows by threes. */
-export function recordBytes(count: number, parsed: boolean): number {
-  if (count > MOST_FAST_PROPERTIES) return tableBytes(count);
-  if (parsed && count > 0) return 24 + 8 * count;
-  return count <= 4 ? 56 : 72 + 24 * Math.ceil((count - 4) / 3);
+/**
+ * `keys` is the sum of `keyBytes`. A literal or `JSON.parse` sizes an object `exactly`; a copy has four slots, and
+ * further ones in a list that grows by threes.
+ */
+export function recordBytes(count: number, keys: number, exactly: boolean): number {
+  if (count > MOST_FAST_PROPERTIES) {
+    const table = 112 + 24 * powerOfTwoFrom(count + (count >> 1));
+    // Whatever their length, so many keys are ids. `JSON.parse` makes no hidden classes for them.
+    return Math.max(table + 48 * count, exactly ? 0 : keys + 8 * count);
+  }
+  if (exactly && count > 0) return keys + 24 + 8 * count;
+  return keys + (count <= 4 ? 56 : 72 + 24 * Math.ceil((count - 4) / 3));
 }
 
 export function arrayBytes(length: number): number {
@@ -52,7 +62,7 @@ export function setBytes(size: number): number {
 
 /** Returns the object's own bytes, and passes each member to `visit`. It runs no getter and no proxy's trap. */
 function weighObject(object: object, visit: (member: unknown) => void): number {
-  if (types.isProxy(object)) return recordBytes(0, false);
+  if (types.isProxy(object)) return recordBytes(0, 0, false);
   if (ArrayBuffer.isView(object) || types.isAnyArrayBuffer(object)) return VIEW_BYTES + object.byteLength;
   if (types.isDate(object)) return DATE_BYTES;
   if (types.isMap(object)) {
@@ -67,10 +77,13 @@ function weighObject(object: object, visit: (member: unknown) => void): number {
     return setBytes(object.size);
   }
   const keys = Object.keys(object);
-  for (const key of keys) visit(Object.getOwnPropertyDescriptor(object, key)?.value);
-  if (Array.isArray(object)) return arrayBytes(keys.length);
-  if (keys.length > MOST_FAST_PROPERTIES) for (const key of keys) visit(key);
-  return recordBytes(keys.length, true);
+  const members = keys.map((key) => Object.getOwnPropertyDescriptor(object, key)?.value);
+  const isArray = Array.isArray(object);
+  // An array of numbers alone holds them unboxed.
+  if (!isArray || members.some((member) => typeof member !== 'number')) members.forEach(visit);
+  if (isArray) return arrayBytes(keys.length);
+  const ids = keys.reduce((sum, key) => sum + keyBytes(key), 0);
+  return recordBytes(keys.length, ids, keys.length <= MOST_FAST_PROPERTIES);
 }
 
 /** Estimates a value that is kept by reference, and so may hold anything, to any depth. */

@@ -10,8 +10,6 @@ import { copyBytes, copyRecord, copySparse, isDense, type Members } from './shal
 /** The most objects that may lie one inside another. */
 export const MAX_DEPTH = 256;
 
-const { hasOwnProperty: hasOwnKey } = Object.prototype;
-
 /**
  * One pass over one value, which copies, weighs and freezes it.
  *
@@ -126,14 +124,16 @@ export class Keeper {
 
   /** Replaces each member of `copy`, which is still the source's own, with its kept form. */
   private members(copy: Members, depth: number, isInstance: boolean): void {
-    let count = 0;
-    let current = '';
+    // Two quick calls, where `for in` would also list what an instance inherits.
+    const keys = Object.keys(copy);
+    const members = Object.values(copy);
+    let keyBytes = 0;
+    let index = 0;
     try {
-      for (const key in copy) {
-        if (!hasOwnKey.call(copy, key)) continue; // V8 drops this form of the check inside `for in`.
-        current = key;
-        count++;
-        const member = copy[key];
+      for (; index < keys.length; index++) {
+        const key = keys[index];
+        const member = members[index];
+        keyBytes += heap.keyBytes(key);
         if (typeof member !== 'object') {
           // decimal.js gives each instance its own `constructor`.
           if (!isInstance || key !== 'constructor') this.primitive(member);
@@ -143,10 +143,9 @@ export class Keeper {
         }
       }
     } catch (error) {
-      throw below(propertyStep(current), error);
+      throw below(propertyStep(keys[index]), error);
     }
-    this.bytes += heap.recordBytes(count, this.parsed);
-    if (count > heap.MOST_FAST_PROPERTIES) for (const key in copy) this.bytes += heap.stringBytes(key);
+    this.bytes += heap.recordBytes(keys.length, keyBytes, this.parsed);
   }
 
   private array(source: unknown[], depth: number): object {
@@ -161,29 +160,22 @@ export class Keeper {
   }
 
   private items(copy: unknown[], depth: number): void {
-    let numbers = 0;
-    let boxes = 0;
     let index = 0;
     try {
       for (; index < copy.length; index++) {
         const item = copy[index];
-        if (typeof item === 'number') {
-          numbers++;
-          boxes += heap.numberBytes(item);
-        } else if (typeof item !== 'object') this.primitive(item);
+        if (typeof item !== 'object') this.primitive(item);
         else if (item !== null) copy[index] = this.object(item, depth + 1);
       }
     } catch (error) {
       throw below(`[${index}]`, error);
     }
-    // An array of numbers alone holds them unboxed, until it is frozen.
-    if (numbers === copy.length && boxes > 0) boxes = this.freezing ? numbers * heap.BOXED_NUMBER_BYTES : 0;
-    this.bytes += heap.arrayBytes(copy.length) + boxes;
+    this.bytes += heap.arrayBytes(copy.length);
   }
 
   private date(source: Date): object {
     refuseProperties(source);
-    this.bytes += heap.DATE_BYTES + heap.BOXED_NUMBER_BYTES;
+    this.bytes += heap.DATE_BYTES;
     return this.remember(source, new Date(source.getTime()));
   }
 
@@ -230,7 +222,7 @@ export class Keeper {
       this.freezing = false;
       encoded.data = this.keep(type.encode(source), depth + 1);
       this.freezing = freezing;
-      this.bytes += heap.recordBytes(2, true);
+      this.bytes += heap.recordBytes(2, 0, true);
       this.mutables++;
       this.hasEncoded = true;
       copy = encoded;

@@ -10,8 +10,10 @@ export function defineMember(target: object, key: string, value: unknown): void 
 /** Copies own enumerable properties, reading each getter once. */
 export function copyRecord(source: object, prototype: object | null): Members {
   // Spreading is right for every key, but V8 then gives each copy that is frozen a hidden class of its own.
-  const copy = Object.hasOwn(source, '__proto__') ? { ...source } : Object.assign({}, source);
-  return prototype === Object.prototype ? (copy as Members) : Object.setPrototypeOf(copy, prototype);
+  if (Object.hasOwn(source, '__proto__')) return Object.setPrototypeOf({ ...source }, prototype);
+  if (prototype === Object.prototype) return Object.assign({}, source as Members);
+  // `Object.create(null)` would make a hash table, three times the size.
+  return Object.assign(prototype === null ? Object.setPrototypeOf({}, null) : Object.create(prototype), source);
 }
 
 /** Whether an array has every index and no other enumerable property. */
