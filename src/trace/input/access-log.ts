@@ -1,0 +1,42 @@
+import { formatCount } from '../../report/numbers.js';
+import { badLine } from '../errors.js';
+import { textLines } from './lines.js';
+import type { ReadContext, Reader } from './reader.js';
+
+/** The Common Log Format, and whatever follows it. Apache's vhost_combined puts `host:port` first. */
+const ENTRY = /^(?:(\S+:\d+) )?\S+ \S+ [^[]+\[(\d\d\/\w{3}\/\d{4}(?::\d\d){3} [-+]\d{4})\] "((?:[^"\\]|\\.)*)" \d{3} (\d{1,15}|-)(?:\s|$)/;
+const READ = /^(?:GET|HEAD) (\S+)/;
+
+export function isAccessLogLine(text: string): boolean {
+  return ENTRY.test(text);
+}
+
+/** Apache's and nginx's access logs. The key is the URL of a GET or HEAD, and the size the bytes sent. */
+export function accessLog({ builder, notes, options }: ReadContext): Reader {
+  builder.expect((['size', 'time'] as const).filter((field) => options[field] !== 'none'));
+  let others = 0;
+  let lastStamp = '';
+  let time = 0;
+  const lines = textLines((text, line) => {
+    const entry = ENTRY.exec(text);
+    if (entry === null) throw badLine(line, 'it is not in the common or combined log format. Mend or delete the line.');
+    const [, host, stamp, request, size] = entry;
+    const url = READ.exec(request)?.[1];
+    if (url === undefined) {
+      others++;
+      return;
+    }
+    if (stamp !== lastStamp) time = Date.parse(stamp.replaceAll('/', ' ').replace(':', ' '));
+    if (Number.isNaN(time)) throw badLine(line, `${stamp} is not a date. Mend or delete the line.`);
+    lastStamp = stamp;
+    if (host !== undefined) builder.key.addText(host);
+    builder.key.addText(url);
+    builder.add(size === '-' ? 0 : Number(size), 0, time, 0);
+  });
+  return {
+    ...lines,
+    finish() {
+      if (others > 0) notes.push(`Left out, being neither GET nor HEAD: ${formatCount(others)} of the requests.`);
+    },
+  };
+}

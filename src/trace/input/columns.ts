@@ -1,0 +1,79 @@
+import { TraceError } from '../errors.js';
+import type { Field } from '../trace-builder.js';
+import { quoted, type ReadOptions } from './reader.js';
+
+/** Indices among the file's columns; -1 for a field that it lacks. */
+export interface Columns extends Readonly<Record<Field, number>> {
+  readonly key: readonly number[];
+}
+
+export const FIELDS: readonly Field[] = ['size', 'cost', 'time', 'tenant'];
+
+/** Matched against a name in lower case with only its letters and digits. The earlier pattern wins. */
+const FIELD_NAMES: Record<Field, readonly RegExp[]> = {
+  size: [/^(size|bytes|sizebytes|sizeinbytes)$/, /^((obj|object|value|response|body)(size|bytes)|(body)?bytessent|contentlength)$/],
+  cost: [/^cost(ms)?$/, /^(latency|duration|load|loadtime|loadcost|compute|origincompute|origincost)(ms)?$/],
+  time: [/^(timestamp|ts|datetime)(s|sec|seconds|ms|us|ns)?$/, /^time(s|sec|seconds|ms|us|ns)?$/, /^(date|clocktime)$/],
+  tenant: [/^tenant(id)?$/],
+};
+const SURE_KEY = /^(cache)?key$/;
+const LIKELY_KEY = /^(id|(obj|object|item|block|page|resource)(id)?|lbn|lba|(request)?(url|uri|path)|sku|query|keyhash)$/;
+/** `user_id`, `productId` or `Order Key`, but not `valid`. */
+const NAMES_AN_ID = /([^a-zA-Z](id|ID|key|KEY)|[a-z _](Id|ID|Key))$/;
+
+const plain = (name: string): string => name.toLowerCase().replace(/[^\p{L}\p{N}]/gu, '');
+
+/** Whether `name` is one that `chooseColumns` would look for. */
+export function isColumnName(name: string, options: ReadOptions): boolean {
+  const asked = [...(options.key ?? []), ...FIELDS.flatMap((field) => options[field] ?? [])];
+  const patterns = [SURE_KEY, LIKELY_KEY, ...Object.values(FIELD_NAMES).flat()];
+  // Punctuation is for words: `/page` and `item:` are keys.
+  const usual = /^[#@]? ?[\p{L}][\p{L}\p{N} _()-]*$/u.test(name) && patterns.some((pattern) => pattern.test(plain(name)));
+  return usual || asked.some((wanted) => wanted.toLowerCase() === name.toLowerCase());
+}
+
+function listed(names: readonly string[]): string {
+  return names.slice(0, 30).map(quoted).join(', ') + (names.length > 30 ? ', ...' : '');
+}
+
+function findAsked(names: readonly string[], asked: string, flag: string): number {
+  const exact = names.indexOf(asked);
+  const index = exact >= 0 ? exact : names.findIndex((name) => plain(name) === plain(asked));
+  if (index >= 0) return index;
+  if (/^[1-9]\d*$/.test(asked) && Number(asked) <= names.length) return Number(asked) - 1;
+  throw new TraceError('SAFEHIT_TRACE_COLUMN', `--${flag}: there is no column ${quoted(asked)}. The columns are ${listed(names)}.`);
+}
+
+function guessKey(names: readonly string[], free: readonly number[]): number {
+  const sure = free.filter((index) => SURE_KEY.test(plain(names[index])));
+  const likely = free.filter((index) => LIKELY_KEY.test(plain(names[index])) || NAMES_AN_ID.test(names[index]));
+  const candidates = [sure, likely, free].find((group) => group.length > 0) ?? [];
+  if (candidates.length === 1) return candidates[0];
+  const doubt =
+    candidates.length === 0
+      ? `none of ${listed(names)} looks like one`
+      : `it could be any of ${listed(candidates.map((index) => names[index]))}`;
+  const fix = 'Name it with --key COLUMN, or several with --key A,B.';
+  throw new TraceError('SAFEHIT_TRACE_COLUMN', `The key column is unclear: ${doubt}. ${fix}`);
+}
+
+/** Takes the columns that the user named, and finds the rest by their usual names. It never picks among several keys. */
+export function chooseColumns(names: readonly string[], options: ReadOptions): Columns {
+  const askedKey = options.key?.map((asked) => findAsked(names, asked, 'key'));
+  const find = (field: Field): number => {
+    const asked = options[field];
+    if (asked !== undefined) return asked === 'none' ? -1 : findAsked(names, asked, field);
+    const matches = FIELD_NAMES[field].map((pattern) => names.findIndex((name) => pattern.test(plain(name))));
+    return matches.find((index) => index >= 0 && (field === 'tenant' || !askedKey?.includes(index))) ?? -1;
+  };
+  const fields = { size: find('size'), cost: find('cost'), time: find('time'), tenant: find('tenant') };
+  const free = [...names.keys()].filter((index) => names[index] !== '' && !Object.values(fields).includes(index));
+  return { key: askedKey ?? [guessKey(names, free)], ...fields };
+}
+
+/** Tells the user which columns were taken. */
+export function describeColumns(names: readonly string[], columns: Columns): string {
+  const key = `key from ${columns.key.map((index) => quoted(names[index])).join(' and ')}`;
+  const fields = FIELDS.filter((field) => columns[field] >= 0).map((field) => `${field} from ${quoted(names[columns[field]])}`);
+  return `Columns: ${[key, ...fields].join(', ')}.`;
+}

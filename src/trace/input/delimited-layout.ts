@@ -1,0 +1,107 @@
+import { LF, RowScanner, UNFINISHED } from './rows.js';
+
+/** How a delimited file is laid out. */
+export interface Layout {
+  readonly separator: string;
+  /** Absent if the file starts with data. */
+  readonly header: readonly string[] | undefined;
+  /** The number of columns. */
+  readonly width: number;
+  /** Where the data starts, below any title and the header: a line, counted from 1, and an offset in the bytes. */
+  readonly firstLine: number;
+  readonly firstByte: number;
+  /** The first rows of data, without empty cells at their ends. */
+  readonly sample: readonly (readonly string[])[];
+}
+
+interface Row {
+  readonly cells: readonly string[];
+  readonly nextLine: number;
+  readonly nextByte: number;
+  readonly afterBlank: boolean;
+}
+
+/** In order of preference. */
+const SEPARATORS = ['\t', ';', ',', '|', ' '];
+const SAMPLE_ROWS = 100;
+/** The header is sought among this many rows. */
+const MOST_TITLE_ROWS = 20;
+
+/** A number, a date or a time: what a column's name never is. */
+export function isFigure(cell: string): boolean {
+  return /^[-+]?\.?\d[\d\s.,:/+\-TZeE]*$/.test(cell);
+}
+
+function sampleRows(bytes: Buffer, separator: string): Row[] {
+  const scanner = new RowScanner(separator);
+  const rows: Row[] = [];
+  let afterBlank = true;
+  for (let offset = 0, line = 1; offset < bytes.length && rows.length < SAMPLE_ROWS; ) {
+    offset = scanner.scan(bytes, offset);
+    if (offset === UNFINISHED) break;
+    line += scanner.lines;
+    const cells = Array.from({ length: scanner.filled }, (_, cell) => scanner.text(bytes, cell));
+    if (cells.length > 0) rows.push({ cells, nextLine: line, nextByte: offset, afterBlank });
+    afterBlank = cells.length === 0;
+  }
+  return rows;
+}
+
+/** The commonest number of cells, and the larger of two that are equally common. */
+function usualWidth(rows: readonly Row[]): number {
+  const counts = new Map<number, number>();
+  for (const { cells } of rows) counts.set(cells.length, (counts.get(cells.length) ?? 0) + 1);
+  return [...counts].sort((a, b) => b[1] - a[1] || b[0] - a[0])[0]?.[0] ?? 1;
+}
+
+/** The header's index among `rows`, or -1, and how many of its names are known. */
+function findHeader(rows: readonly Row[], isKnown: (name: string) => boolean): { index: number; known: number } {
+  const top = rows.slice(0, MOST_TITLE_ROWS);
+  const couldBe = top.map(({ cells, afterBlank }, index) => {
+    const below = rows.slice(index + 1);
+    if (cells.some(isFigure) || cells.length < usualWidth(below)) return false;
+    if (cells.length > 1) return below.length === 0 || usualWidth(below) > 1;
+    // In a plain list any word could be a key.
+    return afterBlank && !below.some((row) => row.cells[0] === cells[0]);
+  });
+  const known = top.map(({ cells }, index) => (couldBe[index] ? cells.filter(isKnown).length : 0));
+  const most = Math.max(0, ...known);
+  if (most > 0) return { index: known.indexOf(most), known: most };
+
+  // Names that mean nothing to us still stand out above a column of figures.
+  const headsFigures = (index: number): boolean => {
+    const below = rows.slice(index + 1);
+    const isFigures = (_: string, column: number): boolean => below.every(({ cells }) => isFigure(cells[column] ?? ''));
+    return below.length > 1 && top[index].cells.some(isFigures);
+  };
+  const startsTable = (index: number): boolean =>
+    top[index].afterBlank || top.slice(0, index).every(({ cells }) => cells.length < top[index].cells.length);
+  return { index: couldBe.findIndex((could, index) => could && startsTable(index) && headsFigures(index)), known: 0 };
+}
+
+/**
+ * Finds the separator, the header and whatever stands above it (a title, export details, Excel's `sep=`) from the start
+ * of a file, without its BOM. `isKnown` says whether a cell names a column that the caller looks for.
+ */
+export function detectLayout(head: Buffer, isKnown: (name: string) => boolean): Layout {
+  const bytes = Buffer.concat([head, Buffer.of(LF)]);
+  const candidates = SEPARATORS.map((separator) => {
+    const rows = sampleRows(bytes, separator);
+    const { index, known } = findHeader(rows, isKnown);
+    const header: Row | undefined = rows[index];
+    const data = rows.slice(index + 1);
+    const width = header?.cells.length ?? usualWidth(data);
+    const layout: Layout = {
+      separator,
+      header: header?.cells,
+      width,
+      firstLine: header?.nextLine ?? 1,
+      firstByte: Math.min(header?.nextByte ?? 0, head.length),
+      sample: data.map(({ cells }) => cells),
+    };
+    // Bars and spaces are common inside keys and titles, so they separate only under known names or between figures.
+    const doubtful = '| '.includes(separator) && known < 2 && !data.every(({ cells }) => cells.every(isFigure));
+    return { layout, score: width === 1 ? 0 : doubtful ? -1 : 1 + known };
+  });
+  return candidates.reduce((best, candidate) => (candidate.score > best.score ? candidate : best)).layout;
+}

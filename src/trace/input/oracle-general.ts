@@ -1,0 +1,49 @@
+import { TraceError } from '../errors.js';
+import type { ReadContext, Reader } from './reader.js';
+
+/** Little-endian: u32 seconds, u64 id, u32 size, i64 index of the next request (not needed here). */
+const RECORD_BYTES = 24;
+const ZERO = 0x30;
+
+/** The format has no signature, but its last field is -1, the largest i64, or a request's index. */
+export function looksLikeOracleGeneral(head: Buffer): boolean {
+  const records = Math.min(100, Math.floor(head.length / RECORD_BYTES));
+  const tops = Array.from({ length: records }, (_, record) => head.readInt32LE(record * RECORD_BYTES + 20));
+  return records > 0 && tops.every((top) => (top >= -1 && top < 256) || top === 0x7fffffff);
+}
+
+/** libCacheSim's binary format. An id is hashed as its decimal digits, so the same trace as text gives the same result. */
+export function oracleGeneral({ builder, options }: ReadContext): Reader {
+  builder.expect((['size', 'time'] as const).filter((field) => options[field] !== 'none'));
+  const digits = Buffer.alloc(10);
+  const addId = (view: DataView, offset: number): void => {
+    if (view.getUint32(offset + 4, true) !== 0) {
+      builder.key.addText(view.getBigUint64(offset, true).toString());
+      return;
+    }
+    let start = digits.length;
+    let rest = view.getUint32(offset, true);
+    do {
+      digits[--start] = ZERO + (rest % 10);
+      rest = Math.floor(rest / 10);
+    } while (rest > 0);
+    builder.key.addBytes(digits, start, digits.length);
+  };
+  return {
+    binary: true,
+    read(bytes) {
+      const view = new DataView(bytes.buffer, bytes.byteOffset, bytes.length);
+      const end = bytes.length - (bytes.length % RECORD_BYTES);
+      for (let offset = 0; offset < end; offset += RECORD_BYTES) {
+        addId(view, offset + 4);
+        builder.add(view.getUint32(offset + 12, true), 0, view.getUint32(offset, true) * 1000, 0);
+      }
+      return end;
+    },
+    stuck: () =>
+      new TraceError(
+        'SAFEHIT_TRACE_ROW',
+        `Record ${builder.requests + 1} is cut short: oracleGeneral records have ${RECORD_BYTES} bytes. Copy the file again.`,
+      ),
+  };
+}

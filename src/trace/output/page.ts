@@ -1,0 +1,15 @@
+import { barChart, figures, html, htmlTable, lineChart, page, section } from '../../report/index.js';
+import type { Findings } from '../analysis.js';
+import { headlines, outline } from './outline.js';
+
+export function renderPage({ analysis, notes }: Findings, name: string): string {
+  const sections = outline(analysis).map(({ heading, text, chart, table }) =>
+    section(
+      heading,
+      text && html`<p class="note">${text}</p>`,
+      chart && ('categories' in chart ? barChart(chart) : lineChart(chart)),
+      table && htmlTable(table),
+    ),
+  );
+  return page({ title: `Cache trace: ${name}`, subtitle: notes.join(' '), body: [figures(headlines(analysis)), sections] });
+}

@@ -1,0 +1,17 @@
+import { textTable } from '../../report/table.js';
+import type { Findings } from '../analysis.js';
+import { headlines, outline } from './outline.js';
+
+const LABEL_WIDTH = 24;
+
+/** Breaks prose at spaces, into lines of at most 100 characters. */
+const wrapped = (text: string): string => text.replace(/(.{1,100})(?: |$)/g, '$1\n').trimEnd();
+
+export function renderText({ analysis, notes }: Findings): string {
+  const figures = headlines(analysis).map(([label, value]) => label.padEnd(LABEL_WIDTH) + value);
+  const parts = outline(analysis).map(({ heading, text, table }) =>
+    [`== ${heading} ==`, wrapped(text), table && textTable(table)].filter(Boolean).join('\n'),
+  );
+  const hint = analysis.curve && !analysis.breakEven && 'For the break-even point, add --origin-cost and --hit-cost.';
+  return [figures.join('\n'), notes.map(wrapped).join('\n'), ...parts, hint].filter(Boolean).join('\n\n');
+}

@@ -1,0 +1,104 @@
+import type { Trace } from './trace.js';
+
+// Depths are counted on a grid of the whole numbers with at most three significant digits: 1, 2, ... 1,000, 1,010, ...
+
+/** The number of the first grid step that is at least `amount`. */
+export function stepAbove(amount: number): number {
+  let unit = 1;
+  let skipped = 0;
+  for (; amount > 1000 * unit; unit *= 10) skipped += 900;
+  return skipped + Math.ceil(amount / unit);
+}
+
+export function amountAt(step: number): number {
+  const decades = Math.max(0, Math.ceil((step - 1000) / 900));
+  return (step - 900 * decades) * 10 ** decades;
+}
+
+function countBits(word: number): number {
+  const pairs = word - ((word >>> 1) & 0x55555555);
+  const nibbles = (pairs & 0x33333333) + ((pairs >>> 2) & 0x33333333);
+  return Math.imul((nibbles + (nibbles >>> 4)) & 0x0f0f0f0f, 0x01010101) >>> 24;
+}
+
+/**
+ * LRU's stack (Mattson et al., 1970), as one bit per request, set while that request is its key's latest. Requests
+ * come in words of 32, and a Fenwick tree holds the weights of the finished words.
+ */
+class Stack {
+  /** By grid step: the requests that found their key at that depth. */
+  readonly counts = new Float64Array(stepAbove(2 ** 63) + 1);
+  private readonly bits: Int32Array;
+  private readonly tree: Float64Array;
+  /** By key, plus 1. */
+  private readonly latest: Int32Array;
+  private total = 0;
+
+  constructor(
+    private readonly trace: Trace,
+    private readonly weights: Float64Array | undefined,
+  ) {
+    this.bits = new Int32Array(Math.ceil(trace.keys.length / 32));
+    this.tree = new Float64Array(this.bits.length + 1);
+    this.latest = new Int32Array(trace.hashes.length);
+  }
+
+  pushWord(word: number): void {
+    const { bits, latest, weights, counts } = this;
+    const { keys, sampleRate } = this.trace;
+    const end = Math.min(keys.length, word * 32 + 32);
+    for (let request = word * 32; request < end; request++) {
+      const key = keys[request];
+      const weight = weights === undefined ? 1 : weights[key];
+      const previous = latest[key] - 1;
+      latest[key] = request + 1;
+      if (previous < 0) {
+        this.total += weight;
+      } else {
+        const home = previous >>> 5;
+        let depth = this.weigh(home, bits[home] & (-1 << previous));
+        bits[home] ^= 1 << previous;
+        if (home < word) {
+          depth += this.total - this.weightThrough(home);
+          this.addToWord(home, -weight);
+        }
+        counts[stepAbove(depth / sampleRate)]++;
+      }
+      bits[word] |= 1 << request;
+    }
+    this.addToWord(word, this.weigh(word, bits[word]));
+  }
+
+  private weigh(word: number, chosen: number): number {
+    if (this.weights === undefined) return countBits(chosen);
+    let sum = 0;
+    for (let rest = chosen; rest !== 0; rest &= rest - 1) {
+      sum += this.weights[this.trace.keys[word * 32 + 31 - Math.clz32(rest & -rest)]];
+    }
+    return sum;
+  }
+
+  private weightThrough(word: number): number {
+    let sum = 0;
+    for (let node = word + 1; node > 0; node &= node - 1) sum += this.tree[node];
+    return sum;
+  }
+
+  private addToWord(word: number, weight: number): void {
+    const { tree } = this;
+    for (let node = word + 1; node < tree.length; node += node & -node) tree[node] += weight;
+  }
+}
+
+/**
+ * By grid step: how many requests hit in an LRU cache of that capacity, by entries or by `weights`. It ends at the
+ * first step where every repeated request hits. A request's depth is its reuse distance plus its own weight.
+ */
+export function hitsByStep(trace: Trace, weights?: Float64Array): Float64Array {
+  const stack = new Stack(trace, weights);
+  for (let word = 0; word * 32 < trace.keys.length; word++) stack.pushWord(word);
+  const deepest = stack.counts.findLastIndex((count) => count > 0);
+  const hits = stack.counts.slice(0, Math.max(deepest, 1) + 1);
+  for (let step = 1; step < hits.length; step++) hits[step] += hits[step - 1];
+  return hits;
+}
