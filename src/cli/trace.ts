@@ -80,7 +80,9 @@ async function examinePrefixes(source: Source, flags: Flags, progress: Progress)
   const { capacity, policy, memory, blockTokens = 512, format, json, html, ...others } = flags;
   const policies = policy?.filter((name) => name !== 'belady');
   if (Object.keys(others).length > 0 || capacity?.inBytes || policies?.length !== policy?.length) {
-    throw badOption('Prefix blocks take --capacity in tokens, --policy other than belady, --block-tokens and --memory.');
+    throw badOption(
+      'Prefix blocks take --capacity in tokens, --policy other than belady, --block-tokens and --memory.',
+    );
   }
   const { analysePrefixReuse } = await import('../trace/prefix-reuse.js');
   return analysePrefixReuse(source, { capacities: capacity?.limits, policies, blockTokens, memory }, progress);
@@ -89,7 +91,8 @@ async function examinePrefixes(source: Source, flags: Flags, progress: Progress)
 async function examineKeys(source: Source, format: Format, flags: Flags, progress: Progress): Promise<Findings> {
   const { capacity } = flags;
   if (flags.blockTokens !== undefined) throw badOption('--block-tokens is only for --format prefix-blocks.');
-  if (capacity?.inBytes && flags.unit === 'entries') throw badOption('--capacity is in bytes, but --unit says entries.');
+  if (capacity?.inBytes && flags.unit === 'entries')
+    throw badOption('--capacity is in bytes, but --unit says entries.');
   const costs = { origin: flags.originCost, hit: flags.hitCost, miss: flags.missCost, fixed: flags.fixedCost };
   const question = {
     capacities: capacity?.limits,
@@ -107,7 +110,9 @@ async function examine(path: string, flags: Flags): Promise<Findings> {
   const source = await openSource(path);
   try {
     const format = detectFormat(source.head, flags.format);
-    return await (format === 'prefix-blocks' ? examinePrefixes(source, flags, progress) : examineKeys(source, format, flags, progress));
+    return await (format === 'prefix-blocks'
+      ? examinePrefixes(source, flags, progress)
+      : examineKeys(source, format, flags, progress));
   } finally {
     progress.done();
     source.close();
@@ -126,14 +131,20 @@ async function run(file: string | undefined, flags: Flags): Promise<void> {
     console.log(renderText(findings));
   }
   if (flags.html === undefined) return;
-  const [{ renderPage }, { writeReports }] = await Promise.all([import('../trace/output/page.js'), import('../report/files.js')]);
+  const [{ renderPage }, { writeReports }] = await Promise.all([
+    import('../trace/output/page.js'),
+    import('../report/files.js'),
+  ]);
   const content = renderPage(findings, path === '-' ? 'standard input' : basename(path));
   await writeReports([{ path: flags.html, content }], [path]);
 }
 
 export function configure(command: Command): void {
   command
-    .argument('[file]', 'keys, CSV, TSV, JSON Lines, an access log, oracleGeneral or a recording; gzip too; - for stdin')
+    .argument(
+      '[file]',
+      'keys, CSV, TSV, JSON Lines, an access log, oracleGeneral or a recording; gzip too; - for stdin',
+    )
     .option('--capacity <list>', 'entries (250,10k) or bytes (64MB,1GB); default: around the knee', parseCapacities)
     .addOption(new Option('--unit <unit>', 'of the curve and of plain capacities').choices(['entries', 'bytes']))
     .option('--policy <list>', `from ${POLICY_NAMES.join(', ')}; default: all`, parsePolicies)
@@ -154,6 +165,8 @@ export function configure(command: Command): void {
     .option('--tenant <column>', 'tenants, who share no entries')
     .addOption(new Option('--time-unit <unit>', 'of times that are numbers').choices(TIME_UNITS))
     .option('--block-tokens <n>', 'tokens in a prefix block; default: 512', parseCount)
-    .addOption(new Option('--memory <size>', 'sample keys beyond this').argParser(parseMemory).default(MEMORY.usual, '512MB'))
+    .addOption(
+      new Option('--memory <size>', 'sample keys beyond this').argParser(parseMemory).default(MEMORY.usual, '512MB'),
+    )
     .action(run);
 }

@@ -38,14 +38,21 @@ function chooseCapacities(points: readonly CurvePoint[], recorded: number | unde
   return [...new Set(wanted.map(Math.ceil))];
 }
 
-function completeCosts({ origin, hit = 0, miss = 0, fixed = 0 }: Partial<BreakEvenCosts>, trace: Trace): Required<BreakEvenCosts> {
+function completeCosts(
+  { origin, hit = 0, miss = 0, fixed = 0 }: Partial<BreakEvenCosts>,
+  trace: Trace,
+): Required<BreakEvenCosts> {
   if (origin === undefined && trace.costs === undefined) {
     throw badOption('Break-even needs --origin-cost, since this trace has no costs of its own.');
   }
   return { origin: origin ?? trace.totals.cost / trace.totals.requests, hit, miss, fixed };
 }
 
-function findBreakEven(costs: Required<BreakEvenCosts>, curve: LruCurve, points: readonly CurvePoint[]): TraceBreakEven {
+function findBreakEven(
+  costs: Required<BreakEvenCosts>,
+  curve: LruCurve,
+  points: readonly CurvePoint[],
+): TraceBreakEven {
   const { points: savings, ...found } = breakEven(costs, points);
   const best = savings.reduce((most, point) => (point.hitRatio > most.hitRatio ? point : most));
   const { hitRateNeeded, capacity: enough } = found;
@@ -80,11 +87,17 @@ function caveats(trace: Trace, unit: Capacity['unit'], capacities: readonly numb
   return notes;
 }
 
-export function analyse({ trace, requests, notes, recordedAt }: ReadTrace, question: Question, progress: Progress): Findings {
+export function analyse(
+  { trace, requests, notes, recordedAt }: ReadTrace,
+  question: Question,
+  progress: Progress,
+): Findings {
   const { ttlMs } = question;
   const unit = question.unit ?? recordedAt?.unit ?? (trace.sizes ? 'bytes' : 'entries');
   if (unit === 'bytes' && trace.sizes === undefined) {
-    throw badOption('A capacity in bytes needs sizes, and this trace has none. Name their column with --size, or count entries.');
+    throw badOption(
+      'A capacity in bytes needs sizes, and this trace has none. Name their column with --size, or count entries.',
+    );
   }
   const costs = question.costs && completeCosts(question.costs, trace);
   const recordedCapacity = recordedAt?.unit === unit ? recordedAt.limit : undefined;
@@ -95,7 +108,10 @@ export function analyse({ trace, requests, notes, recordedAt }: ReadTrace, quest
   const capacities = question.capacities ?? chooseCapacities(points, recordedCapacity);
 
   const beladyIsOptimal = unit === 'entries' && ttlMs === undefined;
-  const policies = question.policies ?? [...(Object.keys(POLICIES) as PolicyName[]), ...(beladyIsOptimal ? ['belady' as const] : [])];
+  const policies = question.policies ?? [
+    ...(Object.keys(POLICIES) as PolicyName[]),
+    ...(beladyIsOptimal ? ['belady' as const] : []),
+  ];
   const next = policies.includes('belady') ? nextUses(trace.keys, trace.hashes.length) : undefined;
   const factories: Record<ComparedPolicy, PolicyFactory> = {
     ...POLICIES,
@@ -124,6 +140,7 @@ export function analyse({ trace, requests, notes, recordedAt }: ReadTrace, quest
     breakEven: costs && curve && findBreakEven(costs, curve, points),
     ...(curve && describe(trace, points, unit === 'entries' ? curve.hitsByStep : hitsByStep(trace))),
   };
-  const noBound = next && !beladyIsOptimal ? ['By bytes or with a TTL, belady is a yardstick and not the optimum.'] : [];
+  const noBound =
+    next && !beladyIsOptimal ? ['By bytes or with a TTL, belady is a yardstick and not the optimum.'] : [];
   return { analysis, notes: [...notes, ...caveats(trace, unit, capacities), ...noBound] };
 }

@@ -58,7 +58,8 @@ export function breakEven(costs: BreakEvenCosts, curve: readonly BreakEvenPoint[
     return { capacity: point.capacity, hitRatio, netSavings: hitRatio * gainPerHit - overhead };
   });
   const paying = points.filter(({ hitRatio }) => hitRateNeeded !== null && hitRatio > hitRateNeeded);
-  const capacity = paying.length === 0 ? null : paying.reduce((least, point) => Math.min(least, point.capacity), Infinity);
+  const capacity =
+    paying.length === 0 ? null : paying.reduce((least, point) => Math.min(least, point.capacity), Infinity);
   const pays = points.length === 0 ? hitRateNeeded !== null : capacity !== null;
   return { verdict: pays ? 'cache' : 'do not cache', hitRateNeeded, capacity, points };
 }

@@ -35,13 +35,19 @@ function parseRequest(text: string, line: number, blockTokens: number): PrefixBl
     const problem = `${length} tokens do not make ${ids.length} blocks of ${blockTokens}.`;
     throw badLine(line, `${problem} Give the block size with --block-tokens.`);
   }
-  const blocks = ids.map((id, index): PrefixBlock => ({ id, tokens: Math.min(blockTokens, length - blockTokens * index) }));
+  const blocks = ids.map(
+    (id, index): PrefixBlock => ({ id, tokens: Math.min(blockTokens, length - blockTokens * index) }),
+  );
   const unnamed = length - blockTokens * ids.length;
   return unnamed > 0 ? [...blocks, { id: `\0${line}`, tokens: unnamed }] : blocks;
 }
 
 /** Sizes a KV cache from requests given as chains of prefix blocks. A hit ratio here is hit tokens over input tokens. */
-export async function analysePrefixReuse(source: Source, question: PrefixQuestion, progress: Progress): Promise<Findings> {
+export async function analysePrefixReuse(
+  source: Source,
+  question: PrefixQuestion,
+  progress: Progress,
+): Promise<Findings> {
   const kept: PrefixBlock[][] = [];
   let requests = 0;
   let charged = 0;
@@ -74,7 +80,9 @@ export async function analysePrefixReuse(source: Source, question: PrefixQuestio
   const cutShort = kept.length < requests;
   const notes = [`Keys are blocks of ${question.blockTokens} tokens, and a hit ratio is hit tokens over input tokens.`];
   if (cutShort) {
-    notes.push(`Only the first ${formatCount(kept.length)} requests fit the memory limit of ${formatBytes(question.memory)} (--memory).`);
+    notes.push(
+      `Only the first ${formatCount(kept.length)} requests fit the memory limit of ${formatBytes(question.memory)} (--memory).`,
+    );
   }
   return {
     analysis: {

@@ -4,7 +4,8 @@ import { textLines } from './lines.js';
 import type { ReadContext, Reader } from './reader.js';
 
 /** The Common Log Format, and whatever follows it. Apache's vhost_combined puts `host:port` first. */
-const ENTRY = /^(?:(\S+:\d+) )?\S+ \S+ [^[]+\[(\d\d\/\w{3}\/\d{4}(?::\d\d){3} [-+]\d{4})\] "((?:[^"\\]|\\.)*)" \d{3} (\d{1,15}|-)(?:\s|$)/;
+const ENTRY =
+  /^(?:(\S+:\d+) )?\S+ \S+ [^[]+\[(\d\d\/\w{3}\/\d{4}(?::\d\d){3} [-+]\d{4})\] "((?:[^"\\]|\\.)*)" \d{3} (\d{1,15}|-)(?:\s|$)/;
 const READ = /^(?:GET|HEAD) (\S+)/;
 
 export function isAccessLogLine(text: string): boolean {

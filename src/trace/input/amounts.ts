@@ -63,7 +63,8 @@ export class Amounts {
 
     builder.expect(FIELDS.filter((field) => this.columns[field] >= 0));
     notes.push(describeColumns(names, this.columns));
-    if (doWithout) notes.push(`Column ${quoted(names[found.time])} is not used: ${quoted(text)} is not ${EXPECTED.time}.`);
+    if (doWithout)
+      notes.push(`Column ${quoted(names[found.time])} is not used: ${quoted(text)} is not ${EXPECTED.time}.`);
     else if (found.time >= 0 && options.ttl !== undefined && !Number.isNaN(number) && options.timeUnit === undefined) {
       notes.push(`Times are taken to be in ${unit === 's' ? 'seconds' : unit}; --time-unit says otherwise.`);
     }

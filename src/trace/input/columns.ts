@@ -11,13 +11,17 @@ export const FIELDS: readonly Field[] = ['size', 'cost', 'time', 'tenant'];
 
 /** Matched against a name in lower case with only its letters and digits. The earlier pattern wins. */
 const FIELD_NAMES: Record<Field, readonly RegExp[]> = {
-  size: [/^(size|bytes|sizebytes|sizeinbytes)$/, /^((obj|object|value|response|body)(size|bytes)|(body)?bytessent|contentlength)$/],
+  size: [
+    /^(size|bytes|sizebytes|sizeinbytes)$/,
+    /^((obj|object|value|response|body)(size|bytes)|(body)?bytessent|contentlength)$/,
+  ],
   cost: [/^cost(ms)?$/, /^(latency|duration|load|loadtime|loadcost|compute|origincompute|origincost)(ms)?$/],
   time: [/^(timestamp|ts|datetime)(s|sec|seconds|ms|us|ns)?$/, /^time(s|sec|seconds|ms|us|ns)?$/, /^(date|clocktime)$/],
   tenant: [/^tenant(id)?$/],
 };
 const SURE_KEY = /^(cache)?key$/;
-const LIKELY_KEY = /^(id|(obj|object|item|block|page|resource)(id)?|lbn|lba|(request)?(url|uri|path)|sku|query|keyhash)$/;
+const LIKELY_KEY =
+  /^(id|(obj|object|item|block|page|resource)(id)?|lbn|lba|(request)?(url|uri|path)|sku|query|keyhash)$/;
 /** `user_id`, `productId` or `Order Key`, but not `valid`. */
 const NAMES_AN_ID = /([^a-zA-Z](id|ID|key|KEY)|[a-z _](Id|ID|Key))$/;
 
@@ -28,7 +32,8 @@ export function isColumnName(name: string, options: ReadOptions): boolean {
   const asked = [...(options.key ?? []), ...FIELDS.flatMap((field) => options[field] ?? [])];
   const patterns = [SURE_KEY, LIKELY_KEY, ...Object.values(FIELD_NAMES).flat()];
   // Punctuation is for words: `/page` and `item:` are keys.
-  const usual = /^[#@]? ?[\p{L}][\p{L}\p{N} _()-]*$/u.test(name) && patterns.some((pattern) => pattern.test(plain(name)));
+  const usual =
+    /^[#@]? ?[\p{L}][\p{L}\p{N} _()-]*$/u.test(name) && patterns.some((pattern) => pattern.test(plain(name)));
   return usual || asked.some((wanted) => wanted.toLowerCase() === name.toLowerCase());
 }
 
@@ -41,7 +46,10 @@ function findAsked(names: readonly string[], asked: string, flag: string): numbe
   const index = exact >= 0 ? exact : names.findIndex((name) => plain(name) === plain(asked));
   if (index >= 0) return index;
   if (/^[1-9]\d*$/.test(asked) && Number(asked) <= names.length) return Number(asked) - 1;
-  throw new TraceError('SAFEHIT_TRACE_COLUMN', `--${flag}: there is no column ${quoted(asked)}. The columns are ${listed(names)}.`);
+  throw new TraceError(
+    'SAFEHIT_TRACE_COLUMN',
+    `--${flag}: there is no column ${quoted(asked)}. The columns are ${listed(names)}.`,
+  );
 }
 
 function guessKey(names: readonly string[], free: readonly number[]): number {
@@ -74,6 +82,8 @@ export function chooseColumns(names: readonly string[], options: ReadOptions): C
 /** Tells the user which columns were taken. */
 export function describeColumns(names: readonly string[], columns: Columns): string {
   const key = `key from ${columns.key.map((index) => quoted(names[index])).join(' and ')}`;
-  const fields = FIELDS.filter((field) => columns[field] >= 0).map((field) => `${field} from ${quoted(names[columns[field]])}`);
+  const fields = FIELDS.filter((field) => columns[field] >= 0).map(
+    (field) => `${field} from ${quoted(names[columns[field]])}`,
+  );
   return `Columns: ${[key, ...fields].join(', ')}.`;
 }

@@ -20,7 +20,8 @@ function withoutHeader({ width, sample }: Layout, options: ReadOptions): ReadOpt
     ([cell], row) => /^(1\d{9}(\d{3})*(\.\d+)?$|\d{4}-\d\d-\d\d)/.test(cell) && cell >= (sample[row - 1]?.[0] ?? ''),
   );
   const sizes = sample.filter((cells) => isFigure(cells[1] ?? '')).length;
-  if (width === 2 && sizes * 2 >= sample.length && !startsWithTimes) return { ...options, key: ['1'], size: options.size ?? '2' };
+  if (width === 2 && sizes * 2 >= sample.length && !startsWithTimes)
+    return { ...options, key: ['1'], size: options.size ?? '2' };
   throw new TraceError(
     'SAFEHIT_TRACE_COLUMN',
     `The key column is unclear: the file has ${width} columns and no header that names one. Give its name or number, ` +
@@ -90,7 +91,11 @@ export class DelimitedRows implements Reader {
     if (row.malformed || row.cells < this.needed || row.filled > this.names.length) throw this.misshapen();
     const size = columns.size < 0 ? 0 : this.amount(bytes, 'size', columns.size);
     const cost = columns.cost < 0 ? 0 : this.amount(bytes, 'cost', columns.cost);
-    if (this.sum > 0 && Math.abs(size + cost - this.sum) < 0.01 && /^(grand )?(totals?|sum):?$/i.test(row.text(bytes, 0))) {
+    if (
+      this.sum > 0 &&
+      Math.abs(size + cost - this.sum) < 0.01 &&
+      /^(grand )?(totals?|sum):?$/i.test(row.text(bytes, 0))
+    ) {
       this.context.notes.push(`Line ${this.line} is a row of totals, and is left out.`);
       return;
     }
@@ -135,8 +140,13 @@ export class DelimitedRows implements Reader {
 
   private misshapen(): Error {
     const { row, names } = this;
-    if (row.malformed) return badLine(this.line, 'text follows a closing quote. A quote inside a cell is written twice.');
-    const fix = row.cells > names.length ? 'Put quotes around a cell that holds the separator.' : 'Mend or delete the row.';
-    return badLine(this.line, `it has ${row.cells} ${row.cells === 1 ? 'cell' : 'cells'}, where the table has ${names.length}. ${fix}`);
+    if (row.malformed)
+      return badLine(this.line, 'text follows a closing quote. A quote inside a cell is written twice.');
+    const fix =
+      row.cells > names.length ? 'Put quotes around a cell that holds the separator.' : 'Mend or delete the row.';
+    return badLine(
+      this.line,
+      `it has ${row.cells} ${row.cells === 1 ? 'cell' : 'cells'}, where the table has ${names.length}. ${fix}`,
+    );
   }
 }

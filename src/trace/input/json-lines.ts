@@ -47,7 +47,9 @@ function valueAt(object: JsonObject, path: readonly string[]): unknown {
 function canonical(value: unknown, line: number, depth = 0): string {
   if (typeof value !== 'object' || value === null) return JSON.stringify(value);
   if (depth === DEEPEST_KEY) throw badLine(line, `the key is nested more than ${DEEPEST_KEY} deep.`);
-  const members = Object.entries(value).map(([name, member]) => `${JSON.stringify(name)}:${canonical(member, line, depth + 1)}`);
+  const members = Object.entries(value).map(
+    ([name, member]) => `${JSON.stringify(name)}:${canonical(member, line, depth + 1)}`,
+  );
   return `{${members.sort().join()}}`;
 }
 

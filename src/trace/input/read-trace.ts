@@ -29,7 +29,8 @@ async function tableReader(context: ReadContext): Promise<Reader> {
   const head = start.length < LAYOUT_BYTES ? start : start.subarray(0, endOfLines(start));
   const layout = detectLayout(head, (name) => isColumnName(name, options));
   const named = options.key !== undefined || options.format === 'csv' || options.format === 'tsv';
-  if (layout.width === 1 && layout.header === undefined && !named) return fixedColumns(new KeyLines(builder), 'lines', options);
+  if (layout.width === 1 && layout.header === undefined && !named)
+    return fixedColumns(new KeyLines(builder), 'lines', options);
   const { DelimitedRows } = await import('./delimited.js');
   return new DelimitedRows(layout, context);
 }
@@ -37,7 +38,8 @@ async function tableReader(context: ReadContext): Promise<Reader> {
 /** A flag that would be ignored is refused. */
 function fixedColumns(reader: Reader, format: Format, options: ReadOptions): Reader {
   const flag = (['key', ...FIELDS] as const).find((name) => options[name] !== undefined && options[name] !== 'none');
-  if (flag !== undefined) throw badOption(`--${flag} names a column, but this file is read as ${format}, which has none.`);
+  if (flag !== undefined)
+    throw badOption(`--${flag} names a column, but this file is read as ${format}, which has none.`);
   return reader;
 }
 
@@ -58,7 +60,8 @@ async function readerFor(format: Format, context: ReadContext): Promise<Reader> 
 }
 
 function checkTimes({ times }: Trace, { disorder }: TraceBuilder, notes: string[]): void {
-  if (times === undefined) throw badOption('--ttl needs times, and this trace has none. Name their column with --time.');
+  if (times === undefined)
+    throw badOption('--ttl needs times, and this trace has none. Name their column with --time.');
   if (disorder.lastBehindMs > 0 && disorder.lastBehindMs >= times[times.length - 1] - times[0]) {
     throw badOption('--ttl needs the oldest request first, and this trace ends before it starts. Sort it by time.');
   }
@@ -85,10 +88,14 @@ export async function readTrace(
   const limit = `the memory limit of ${formatBytes(options.memory)} (--memory)`;
   const covered = trace.totals.requests / builder.requests;
   if (trace.sampleRate < 1) {
-    notes.push(`Sampled 1 key in ${formatCount(1 / trace.sampleRate)} to stay within ${limit}, so figures are estimates.`);
+    notes.push(
+      `Sampled 1 key in ${formatCount(1 / trace.sampleRate)} to stay within ${limit}, so figures are estimates.`,
+    );
   }
   if (covered < 1) {
-    notes.push(`Only the first ${formatCount(trace.totals.requests)} requests fit ${limit}: there are too few keys to sample.`);
+    notes.push(
+      `Only the first ${formatCount(trace.totals.requests)} requests fit ${limit}: there are too few keys to sample.`,
+    );
   }
   if (recording === undefined) return { trace, requests: builder.requests, notes };
 
@@ -97,7 +104,8 @@ export async function readTrace(
     const problem = `The recording should have ${rows} rows and has ${builder.requests}. Copy it again, whole and alone.`;
     throw new TraceError('SAFEHIT_TRACE_ROW', problem);
   }
-  if (sampleRate < 1) notes.push(`The recorder sampled 1 key in ${formatCount(1 / sampleRate)}, so figures are estimates.`);
+  if (sampleRate < 1)
+    notes.push(`The recorder sampled 1 key in ${formatCount(1 / sampleRate)}, so figures are estimates.`);
   const share = { requests: totals.requests * covered, bytes: totals.bytes * covered, cost: totals.cost * covered };
   const whole = { ...trace, sampleRate: trace.sampleRate * sampleRate, totals: sampleRate < 1 ? share : trace.totals };
   return { trace: whole, requests: totals.requests, notes, recordedAt: capacity };

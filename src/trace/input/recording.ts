@@ -4,7 +4,10 @@ import { parseObject } from './json-lines.js';
 
 /** The first line of what `recordTrace` wrote. */
 export function readRecordingHeader(head: Buffer): RecordingHeader {
-  const [first] = head.toString('utf8', 0, 4096).trimStart().split(/[\r\n]/, 1);
+  const [first] = head
+    .toString('utf8', 0, 4096)
+    .trimStart()
+    .split(/[\r\n]/, 1);
   const header = parseObject(first.slice(RECORDING_MARK.length), 1) as Partial<RecordingHeader>;
   if (header.version !== RECORDING_VERSION) {
     const problem = `This release reads recordings of version ${RECORDING_VERSION}, and this is another. Upgrade safehit.`;

@@ -39,7 +39,11 @@ async function* resumed(first: Buffer, chunks: Chunks): AsyncGenerator<Buffer> {
 async function gunzipped(first: Buffer, chunks: Chunks): Promise<Chunks> {
   const { createGunzip } = await import('node:zlib');
   // A failure anywhere in the pipeline reaches whoever iterates over its end.
-  const stream = pipeline(Readable.from(resumed(first, chunks), { highWaterMark: 1 }), createGunzip({ chunkSize: CHUNK_BYTES }), () => {});
+  const stream = pipeline(
+    Readable.from(resumed(first, chunks), { highWaterMark: 1 }),
+    createGunzip({ chunkSize: CHUNK_BYTES }),
+    () => {},
+  );
   return stream[Symbol.asyncIterator]();
 }
 

@@ -29,7 +29,13 @@ function capacityInWords(capacity: number, unit: Unit): string {
 }
 
 function formatSeconds(seconds: number): string {
-  const [unit, length] = ([['d', 86400], ['h', 3600], ['m', 60]] as const).find(([, each]) => seconds >= 2 * each) ?? ['s', 1];
+  const [unit, length] = (
+    [
+      ['d', 86400],
+      ['h', 3600],
+      ['m', 60],
+    ] as const
+  ).find(([, each]) => seconds >= 2 * each) ?? ['s', 1];
   return `${Number((seconds / length).toPrecision(3))}${unit}`;
 }
 
@@ -54,14 +60,22 @@ export function headlines(analysis: Analysis): [label: string, value: string][] 
 function breakEvenPart({ breakEven, unit }: Analysis): Part | undefined {
   if (breakEven === undefined) return undefined;
   const { costs, hitRateNeeded, capacity, bestHitRatio, bestNetSavings } = breakEven;
-  const given = `Costs a request: ${Object.entries(costs).map(([name, cost]) => `${name} ${formatCost(cost)}`).join(', ')}.`;
+  const given = `Costs a request: ${Object.entries(costs)
+    .map(([name, cost]) => `${name} ${formatCost(cost)}`)
+    .join(', ')}.`;
   if (hitRateNeeded === null) {
-    return { heading: 'Break-even: do not cache', text: `${given} A cache would save nothing even if every request hit.` };
+    return {
+      heading: 'Break-even: do not cache',
+      text: `${given} A cache would save nothing even if every request hit.`,
+    };
   }
   const needed = `${given} A cache pays above a hit rate of ${formatPercent(hitRateNeeded, 2)}`;
   const best = formatPercent(bestHitRatio, 2);
   if (capacity === null) {
-    return { heading: 'Break-even: do not cache', text: `${needed}, and at any capacity this trace gives at most ${best}.` };
+    return {
+      heading: 'Break-even: do not cache',
+      text: `${needed}, and at any capacity this trace gives at most ${best}.`,
+    };
   }
   const savings = `${formatCost(bestNetSavings)} a request (${formatPercent(bestNetSavings / costs.origin)} of the origin's cost)`;
   return {
@@ -74,7 +88,10 @@ function curvePart({ curve, knee, unit, breakEven, recordedCapacity }: Analysis)
   if (curve === undefined) return undefined;
   const heading = 'LRU miss-ratio curve';
   if (knee === undefined) return { heading, text: 'No request would hit at any capacity: do not cache.' };
-  const x: Axis = unit === 'bytes' ? { label: 'Capacity', log: true, base: 2, format: formatBytes } : { label: 'Capacity, in entries', log: true };
+  const x: Axis =
+    unit === 'bytes'
+      ? { label: 'Capacity', log: true, base: 2, format: formatBytes }
+      : { label: 'Capacity, in entries', log: true };
   const marks: NonNullable<LineChart['marks']>[number][] = [{ axis: 'x', at: knee.capacity, label: 'knee' }];
   if (breakEven?.hitRateNeeded) marks.push({ axis: 'y', at: 1 - breakEven.hitRateNeeded, label: 'break-even' });
   if (recordedCapacity !== undefined) marks.push({ axis: 'x', at: recordedCapacity, label: 'this cache' });
@@ -116,7 +133,11 @@ function doubling({ results, recordedCapacity, unit }: Analysis): string {
   return ` The recorded cache holds ${capacityInWords(now.capacity, unit)}; twice that takes ${policy} from ${change}.`;
 }
 
-const MEASURES: readonly [field: Exclude<keyof PolicyResult, 'policy'>, title: string, format: (value: number) => string][] = [
+const MEASURES: readonly [
+  field: Exclude<keyof PolicyResult, 'policy'>,
+  title: string,
+  format: (value: number) => string,
+][] = [
   ['hitRatio', 'Hit ratio', (ratio) => formatPercent(ratio, 2)],
   ['byteHitRatio', 'Byte hit ratio', (ratio) => formatPercent(ratio, 2)],
   ['computeSaved', 'Compute saved', (ratio) => formatPercent(ratio, 2)],
@@ -157,7 +178,9 @@ function reusePart({ reuseDistances, requests, analysedRequests = requests }: An
   const repeated = reuseDistances.reduce((sum, bucket) => sum + bucket.requests, 0);
   const counts = [...reuseDistances.map((bucket) => bucket.requests), analysedRequests - repeated];
   const shares = counts.map((count) => count / analysedRequests);
-  const ranges = reuseDistances.map(({ from, to }) => (from === to ? '0' : `${formatCount(from)} to ${formatCount(to)}`));
+  const ranges = reuseDistances.map(({ from, to }) =>
+    from === to ? '0' : `${formatCount(from)} to ${formatCount(to)}`,
+  );
   return {
     heading: 'Reuse distance',
     text: 'How many other keys came between two requests for a key. LRU hits when that is less than its entries.',
@@ -170,7 +193,11 @@ function reusePart({ reuseDistances, requests, analysedRequests = requests }: An
     },
     table: {
       columns: ['distance', 'requests', 'share'],
-      rows: [...ranges, 'first request'].map((range, row) => [range, formatCount(counts[row]), formatPercent(shares[row])]),
+      rows: [...ranges, 'first request'].map((range, row) => [
+        range,
+        formatCount(counts[row]),
+        formatPercent(shares[row]),
+      ]),
     },
   };
 }
@@ -205,6 +232,12 @@ function workingSetPart({ workingSet }: Analysis): Part | undefined {
 
 /** The answer first, then the evidence. */
 export function outline(analysis: Analysis): Part[] {
-  const parts = [breakEvenPart(analysis), curvePart(analysis), ...policyParts(analysis), reusePart(analysis), workingSetPart(analysis)];
+  const parts = [
+    breakEvenPart(analysis),
+    curvePart(analysis),
+    ...policyParts(analysis),
+    reusePart(analysis),
+    workingSetPart(analysis),
+  ];
   return parts.filter((part) => part !== undefined);
 }

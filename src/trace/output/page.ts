@@ -11,5 +11,9 @@ export function renderPage({ analysis, notes }: Findings, name: string): string 
       table && htmlTable(table),
     ),
   );
-  return page({ title: `Cache trace: ${name}`, subtitle: notes.join(' '), body: [figures(headlines(analysis)), sections] });
+  return page({
+    title: `Cache trace: ${name}`,
+    subtitle: notes.join(' '),
+    body: [figures(headlines(analysis)), sections],
+  });
 }
