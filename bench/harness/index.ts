@@ -13,7 +13,7 @@ export interface BenchmarkOptions {
 }
 
 async function collect(measure: Measure): Promise<Figures> {
-  const { rounds = 5, warmUps = 1 } = measure;
+  const { rounds = 5, warmUps = 2 } = measure;
   const contenders = Object.keys(measure.contenders).map((name) => new ContenderProcess(measure.name, name));
   const figures = new Map(contenders.map(({ name }) => [name, [] as number[]]));
   try {

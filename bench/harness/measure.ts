@@ -19,7 +19,7 @@ export interface Measure {
   readonly limit?: number;
   /** Counted rounds. Default 5. */
   readonly rounds?: number;
-  /** Rounds run first and not counted. Default 1. */
+  /** Rounds run first and not counted. Default 2. */
   readonly warmUps?: number;
 }
 

@@ -33,16 +33,16 @@ export const rowsWithBytes: Rows = [({ tenant, id }) => ({ id, tenant, note: TEX
 /** About 100 KB as JSON. */
 export const largeValues: Rows = [(args) => Array.from({ length: 500 }, (_, index) => plainRows[index % 4](args))];
 
-const TENANTS = Array.from({ length: 50 }, (_, index) => `tenant-${index}`);
+const TENANTS = Array.from({ length: 64 }, (_, index) => `tenant-${index}`);
 const PRINCIPALS = Array.from({ length: 997 }, (_, index) => `user-${index}`);
 const LOCALES = ['en', 'de', 'zh'];
 
 export function narrowArgs(key: number): Args {
-  return { tenant: TENANTS[key % TENANTS.length], id: key };
+  return { tenant: TENANTS[key & 63], id: key };
 }
 
 export function wideArgs(key: number): Args {
-  const tenant = TENANTS[key % TENANTS.length];
+  const tenant = TENANTS[key & 63];
   return { tenant, principal: PRINCIPALS[key % PRINCIPALS.length], id: key, locale: LOCALES[key % LOCALES.length] };
 }
 
@@ -54,7 +54,7 @@ function uuid(seed: string): string {
 }
 
 export function uuidArgs(key: number): Args {
-  return { tenant: uuid(`tenant${key % TENANTS.length}`), id: uuid(`id${key}`) };
+  return { tenant: uuid(`tenant${key & 63}`), id: uuid(`id${key}`) };
 }
 
 /** One tag that many entries share, and one of the entry's own. */

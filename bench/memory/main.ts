@@ -2,7 +2,7 @@
 import { type Measure, runBenchmark } from '../harness/index.js';
 import { datedRows, largeValues, rowsWithBytes, twoTags } from './data.js';
 import type { Args, Library } from './library.js';
-import { asyncCacheDedupe, bentoCache, cacheable, cacheManager, lruCache } from './peers.js';
+import { asyncCacheDedupe, bentoCache, cacheable, cacheManager, lruCache, noCache } from './peers.js';
 import { safehit } from './subject.js';
 import {
   heapPerEntry,
@@ -47,7 +47,7 @@ const HEAP = { unit: 'bytes', rounds: 1, warmUps: 0 };
 await runBenchmark([
   {
     name: 'get hit',
-    contenders: against(hits(), ALL),
+    contenders: { ...against(hits(), ALL), '(the loop alone)': hits()(noCache) },
     targets: { 'lru-cache': 2, cacheable: 5, 'cache-manager': 5, BentoCache: 15 },
   },
   {

@@ -86,8 +86,14 @@ export const bentoCache: Library = async () => {
     });
     const store = cache.use();
     return {
-      get: (args) => store.getOrSet({ key: keyOf(args), factory: () => load(args), tags: tags?.(args) }),
+      get: (args) => store.getOrSet({ key: keyOf(args), factory: load.bind(undefined, args), tags: tags?.(args) }),
       invalidateTag: (tag) => store.deleteByTag({ tags: [tag] }),
     };
   });
+};
+
+/** The benchmark's own cost, which every other figure includes: choosing a key, building arguments, one `await`. */
+export const noCache: Library = async () => {
+  const answer = Promise.resolve(1);
+  return ({ loaders }) => loaders.map(() => ({ get: () => answer }));
 };

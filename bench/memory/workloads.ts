@@ -34,8 +34,9 @@ class Caches {
     this.readers = open({ capacity: 2 * keys, ...scenario, loaders });
   }
 
+  /** The number of readers is a power of two: a division would add to every figure. */
   readerOf(key: number): Required<Reader> {
-    return this.readers[key % this.readers.length] as Required<Reader>;
+    return this.readers[key & (this.readers.length - 1)] as Required<Reader>;
   }
 
   get(key: number): Promise<unknown> {
