@@ -10,7 +10,7 @@ import { badOption } from './errors.js';
 import type { ReadTrace } from './input/read-trace.js';
 import { oneHitShare, reuseDistances, workingSet } from './profile.js';
 import { replay } from './replay.js';
-import { hitsByStep } from './stack-depths.js';
+import { type StackDepths, stackDepths } from './stack-depths.js';
 import { scaledCapacity, type Trace } from './trace.js';
 
 export type ComparedPolicy = PolicyName | 'belady';
@@ -31,11 +31,11 @@ const FEWEST_RELIABLE_ENTRIES = 100;
 
 /** Around the recorded cache's own capacity if there is one, else around the knee. */
 function chooseCapacities(points: readonly CurvePoint[], recorded: number | undefined): number[] {
+  if (recorded !== undefined) return [...new Set([0.5, 1, 2, 4].map((factor) => Math.ceil(recorded * factor)))];
   const full = points[points.length - 1].capacity;
   const knee = kneeOf(points)?.capacity ?? full;
-  const near = (factor: number): number => Math.min(full, Number((knee * factor).toPrecision(2)));
-  const wanted = recorded ? [0.5, 1, 2, 4].map((factor) => recorded * factor) : [near(0.1), near(0.3), knee, near(2)];
-  return [...new Set(wanted.map(Math.ceil))];
+  const near = (factor: number): number => points.find(({ capacity }) => capacity >= knee * factor)?.capacity ?? full;
+  return [...new Set([0.09, 0.3, 1, 1.9].map(near))];
 }
 
 function completeCosts(
@@ -61,13 +61,13 @@ function findBreakEven(
   return { ...found, capacity, costs, bestHitRatio: best.hitRatio, bestNetSavings: best.netSavings };
 }
 
-function describe(trace: Trace, points: readonly CurvePoint[], hitsByEntries: Float64Array): Partial<Analysis> {
+function describe(trace: Trace, points: readonly CurvePoint[], byEntries: StackDepths): Partial<Analysis> {
   return {
     oneHitShare: oneHitShare(trace),
     bestHitRatio: Math.max(...points.map(({ hitRatio }) => hitRatio)),
     knee: kneeOf(points),
     curve: points,
-    reuseDistances: reuseDistances(trace, hitsByEntries),
+    reuseDistances: reuseDistances(trace, byEntries),
     workingSet: workingSet(trace),
   };
 }
@@ -88,19 +88,20 @@ function caveats(trace: Trace, unit: Capacity['unit'], capacities: readonly numb
 }
 
 export function analyse(
-  { trace, requests, notes, recordedAt }: ReadTrace,
+  { trace, requests, notes, recorded }: ReadTrace,
   question: Question,
   progress: Progress,
 ): Findings {
   const { ttlMs } = question;
-  const unit = question.unit ?? recordedAt?.unit ?? (trace.sizes ? 'bytes' : 'entries');
+  const unit = question.unit ?? recorded?.capacity.unit ?? (trace.sizes ? 'bytes' : 'entries');
   if (unit === 'bytes' && trace.sizes === undefined) {
     throw badOption(
       'A capacity in bytes needs sizes, and this trace has none. Name their column with --size, or count entries.',
     );
   }
   const costs = question.costs && completeCosts(question.costs, trace);
-  const recordedCapacity = recordedAt?.unit === unit ? recordedAt.limit : undefined;
+  const recordedCapacity =
+    recorded?.capacity.unit === unit && recorded.capacity.limit > 0 ? recorded.capacity.limit : undefined;
   const onReplay = (capacity: number): void => progress.update(`LRU curve: ${formatCount(capacity)} ${unit}`);
   const wantsCurve = question.capacities === undefined || question.describe || costs !== undefined;
   const curve = wantsCurve ? new LruCurve(trace, unit, ttlMs, onReplay) : undefined;
@@ -136,9 +137,10 @@ export function analyse(
     analysedRequests: trace.totals.requests < requests ? Math.round(trace.totals.requests) : undefined,
     ttlMs,
     recordedCapacity,
+    recordedHitRatio: recorded && recorded.hits / recorded.totals.requests,
     results,
     breakEven: costs && curve && findBreakEven(costs, curve, points),
-    ...(curve && describe(trace, points, unit === 'entries' ? curve.hitsByStep : hitsByStep(trace))),
+    ...(curve && describe(trace, points, unit === 'entries' ? curve.depths : stackDepths(trace, 'entries'))),
   };
   const noBound =
     next && !beladyIsOptimal ? ['By bytes or with a TTL, belady is a yardstick and not the optimum.'] : [];

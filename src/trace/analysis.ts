@@ -32,6 +32,8 @@ export interface Analysis {
   readonly ttlMs?: number;
   /** The capacity of the cache that made the recording. */
   readonly recordedCapacity?: number;
+  /** What that cache itself reached, with its expiry and invalidations. */
+  readonly recordedHitRatio?: number;
   readonly results: readonly PolicyResult[];
   readonly breakEven?: TraceBreakEven;
   readonly oneHitShare?: number;

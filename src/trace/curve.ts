@@ -1,7 +1,7 @@
 import { Lru } from '../policy/lru.js';
 import type { Capacity } from '../policy/policy.js';
 import { replay } from './replay.js';
-import { amountAt, hitsByStep, stepAbove } from './stack-depths.js';
+import { type StackDepths, stackDepths } from './stack-depths.js';
 import { ratiosOf, scaledCapacity, type Trace } from './trace.js';
 
 export interface CurvePoint {
@@ -11,8 +11,8 @@ export interface CurvePoint {
 }
 
 /** The leading digits of the capacities that a curve lists: 20 a decade, or 3 where each costs a replay. */
-const FINE = [10, 11, 12, 14, 16, 18, 20, 22, 25, 28, 32, 36, 40, 45, 50, 56, 63, 70, 80, 90];
-const COARSE = [10, 20, 50];
+const FINE = [100, 110, 125, 140, 160, 180, 200, 220, 250, 280, 320, 360, 400, 450, 500, 560, 630, 700, 800, 900];
+const COARSE = [100, 200, 500];
 /** Where each point costs a replay, the curve covers this range of capacities. */
 const REPLAYED_RANGE = 10_000;
 /** A sample says nothing about a cache that would hold fewer of its keys. */
@@ -23,7 +23,7 @@ const FEWEST_SAMPLED_ENTRIES = 10;
  * does. A TTL breaks that, and so does an entry too large for the cache; such points are replayed, so each is exact.
  */
 export class LruCurve {
-  readonly hitsByStep: Float64Array;
+  readonly depths: StackDepths;
   private readonly largest: number;
   private readonly smallest: number;
 
@@ -34,34 +34,31 @@ export class LruCurve {
     private readonly onReplay: (capacity: number) => void,
   ) {
     const weights = unit === 'bytes' ? trace.weights : undefined;
-    this.hitsByStep = hitsByStep(trace, weights);
+    this.depths = stackDepths(trace, unit);
     this.largest = weights?.reduce((most, weight) => Math.max(most, weight), 1) ?? 1;
     const typical = weights ? weights.reduce((sum, weight) => sum + weight, 0) / weights.length : 1;
     this.smallest = trace.sampleRate < 1 ? (typical * FEWEST_SAMPLED_ENTRIES) / trace.sampleRate : typical;
   }
 
   hitRatioAt(capacity: number): number {
-    const step = stepAbove(capacity);
-    if (amountAt(step) !== capacity || !this.stackHolds(capacity)) {
+    const { grid, hits } = this.depths;
+    const step = grid.stepAbove(capacity);
+    if (grid.amounts[step] !== capacity || !this.stackHolds(capacity)) {
       this.onReplay(capacity);
       return replay(this.trace, () => new Lru(), { unit: this.unit, limit: capacity }, this.ttlMs).hitRatio;
     }
-    const hits = this.hitsByStep[Math.min(step, this.hitsByStep.length - 1)];
-    return ratiosOf(this.trace, { requests: this.trace.keys.length - hits, bytes: 0, cost: 0 }).hitRatio;
+    const requests = this.trace.keys.length - hits[Math.min(step, hits.length - 1)];
+    return ratiosOf(this.trace, { requests, bytes: 0, cost: 0 }).hitRatio;
   }
 
   /** In rising order, up to the capacity beyond which nothing more hits. */
   points(): CurvePoint[] {
-    const full = amountAt(this.hitsByStep.length - 1);
-    const capacities: number[] = [];
-    for (let decade = 1; decade < full; decade *= 10) {
-      for (const digits of FINE) {
-        const capacity = (digits * decade) / 10;
-        if (!Number.isInteger(capacity) || capacity < this.smallest || capacity >= full) continue;
-        const worthReplay = COARSE.includes(digits) && capacity * REPLAYED_RANGE >= full;
-        if (this.stackHolds(capacity) || worthReplay) capacities.push(capacity);
-      }
-    }
+    const { grid, hits } = this.depths;
+    const full = grid.amounts[hits.length - 1];
+    const capacities = grid.amounts.subarray(0, hits.length - 1).filter((capacity, step) => {
+      if (!FINE.includes(grid.digits[step]) || capacity < this.smallest) return false;
+      return this.stackHolds(capacity) || (COARSE.includes(grid.digits[step]) && capacity * REPLAYED_RANGE >= full);
+    });
     return [...capacities, full].map((capacity) => {
       const hitRatio = this.hitRatioAt(capacity);
       return { capacity, hitRatio, missRatio: 1 - hitRatio };
@@ -70,13 +67,14 @@ export class LruCurve {
 
   /** The least capacity, to three digits, whose hit ratio is above `ratio`, given one that is and one that is not. */
   firstAbove(ratio: number, tooSmall: number, enough: number): number {
-    let [low, high] = [stepAbove(tooSmall), stepAbove(enough)];
+    const { grid } = this.depths;
+    let [low, high] = [tooSmall === 0 ? 0 : grid.stepAbove(tooSmall), grid.stepAbove(enough)];
     while (high - low > 1) {
       const middle = (low + high) >>> 1;
-      if (this.hitRatioAt(amountAt(middle)) > ratio) high = middle;
+      if (this.hitRatioAt(grid.amounts[middle]) > ratio) high = middle;
       else low = middle;
     }
-    return amountAt(high);
+    return grid.amounts[high];
   }
 
   private stackHolds(capacity: number): boolean {

@@ -1,9 +1,4 @@
-/** A bijection on 32 bits in which every bit of the input affects every bit of the result. */
-export function scramble(bits: number): number {
-  let mixed = Math.imul(bits ^ (bits >>> 16), 0x21f0aaad);
-  mixed = Math.imul(mixed ^ (mixed >>> 15), 0x735a2d97);
-  return mixed ^ (mixed >>> 15);
-}
+import { scramble } from '../identity/hash.js';
 
 /** 64 bits that stand for a key of one or more parts, so that no key's text need be kept. */
 export class KeyHash {

@@ -1,4 +1,4 @@
-import { amountAt, stepAbove } from './stack-depths.js';
+import type { StackDepths } from './stack-depths.js';
 import type { Trace } from './trace.js';
 
 /** The keys requested in one stretch of the trace. */
@@ -68,17 +68,17 @@ export function workingSet(trace: Trace): WorkingSet {
   return { by: spanMs > 0 ? 'seconds' : 'requests', windows };
 }
 
-/** Buckets that end before 1, 3, 10, 30 and so on. First requests have no distance and are in none. */
-export function reuseDistances(trace: Trace, hitsByEntries: Float64Array): ReuseBucket[] {
-  const last = hitsByEntries.length - 1;
+/** From depths by entries, in buckets that end before 1, 3, 10, 30 and so on. First requests have no distance and are in none. */
+export function reuseDistances(trace: Trace, { grid, hits }: StackDepths): ReuseBucket[] {
+  const last = hits.length - 1;
   // As in `ratiosOf`: what the sample has too many or too few are the hottest keys' requests, at the least distance.
   const surplus = trace.keys.length - trace.totals.requests * trace.sampleRate;
   const buckets: ReuseBucket[] = [];
   let [from, counted] = [0, 0];
-  for (let index = 0; from < amountAt(last); index++) {
+  for (let index = 0; from < grid.amounts[last]; index++) {
     const limit = (index % 2 === 0 ? 1 : 3) * 10 ** (index >> 1);
     if (limit * trace.sampleRate < 1) continue;
-    const within = Math.max(0, hitsByEntries[Math.min(stepAbove(limit), last)] - surplus) / trace.sampleRate;
+    const within = Math.max(0, hits[Math.min(grid.stepAbove(limit), last)] - surplus) / trace.sampleRate;
     buckets.push({ from, to: limit - 1, requests: within - counted });
     [from, counted] = [limit, within];
   }

@@ -15,6 +15,8 @@ export interface RecordingHeader {
   readonly rows: number;
   /** Of all reads, sampled or not. */
   readonly totals: Readonly<Tally>;
+  /** Of those, the reads that were answered from memory or joined a load. */
+  readonly hits: number;
   /** The recorded cache's own limit. */
   readonly capacity: Capacity;
 }

@@ -1,18 +1,11 @@
+import type { Capacity } from '../policy/policy.js';
+import { Grid } from './grid.js';
 import type { Trace } from './trace.js';
 
-// Depths are counted on a grid of the whole numbers with at most three significant digits: 1, 2, ... 1,000, 1,010, ...
-
-/** The number of the first grid step that is at least `amount`. */
-export function stepAbove(amount: number): number {
-  let unit = 1;
-  let skipped = 0;
-  for (; amount > 1000 * unit; unit *= 10) skipped += 900;
-  return skipped + Math.ceil(amount / unit);
-}
-
-export function amountAt(step: number): number {
-  const decades = Math.max(0, Math.ceil((step - 1000) / 900));
-  return (step - 900 * decades) * 10 ** decades;
+export interface StackDepths {
+  readonly grid: Grid;
+  /** By step: the requests that hit in an LRU cache of that capacity. It ends where every repeated request hits. */
+  readonly hits: Float64Array;
 }
 
 function countBits(word: number): number {
@@ -27,7 +20,7 @@ function countBits(word: number): number {
  */
 class Stack {
   /** By grid step: the requests that found their key at that depth. */
-  readonly counts = new Float64Array(stepAbove(2 ** 63) + 1);
+  readonly counts: Float64Array;
   private readonly bits: Int32Array;
   private readonly tree: Float64Array;
   /** By key, plus 1. */
@@ -37,14 +30,16 @@ class Stack {
   constructor(
     private readonly trace: Trace,
     private readonly weights: Float64Array | undefined,
+    private readonly grid: Grid,
   ) {
+    this.counts = new Float64Array(grid.amounts.length);
     this.bits = new Int32Array(Math.ceil(trace.keys.length / 32));
     this.tree = new Float64Array(this.bits.length + 1);
     this.latest = new Int32Array(trace.hashes.length);
   }
 
   pushWord(word: number): void {
-    const { bits, latest, weights, counts } = this;
+    const { bits, latest, weights, counts, grid } = this;
     const { keys, sampleRate } = this.trace;
     const end = Math.min(keys.length, word * 32 + 32);
     for (let request = word * 32; request < end; request++) {
@@ -62,7 +57,7 @@ class Stack {
           depth += this.total - this.weightThrough(home);
           this.addToWord(home, -weight);
         }
-        counts[stepAbove(depth / sampleRate)]++;
+        counts[grid.stepAbove(depth / sampleRate)]++;
       }
       bits[word] |= 1 << request;
     }
@@ -90,15 +85,13 @@ class Stack {
   }
 }
 
-/**
- * By grid step: how many requests hit in an LRU cache of that capacity, by entries or by `weights`. It ends at the
- * first step where every repeated request hits. A request's depth is its reuse distance plus its own weight.
- */
-export function hitsByStep(trace: Trace, weights?: Float64Array): Float64Array {
-  const stack = new Stack(trace, weights);
+/** A request's depth is the weight of its key and of the others requested since. LRU hits if that fits. */
+export function stackDepths(trace: Trace, unit: Capacity['unit']): StackDepths {
+  const grid = new Grid(unit);
+  const stack = new Stack(trace, unit === 'bytes' ? trace.weights : undefined, grid);
   for (let word = 0; word * 32 < trace.keys.length; word++) stack.pushWord(word);
   const deepest = stack.counts.findLastIndex((count) => count > 0);
   const hits = stack.counts.slice(0, Math.max(deepest, 1) + 1);
   for (let step = 1; step < hits.length; step++) hits[step] += hits[step - 1];
-  return hits;
+  return { grid, hits };
 }

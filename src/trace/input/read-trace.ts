@@ -1,7 +1,7 @@
-import type { Capacity } from '../../policy/policy.js';
 import { formatBytes, formatCount } from '../../report/numbers.js';
 import type { Progress } from '../../report/progress.js';
 import { badOption, TraceError } from '../errors.js';
+import type { RecordingHeader } from '../recording-format.js';
 import type { Trace } from '../trace.js';
 import { TraceBuilder } from '../trace-builder.js';
 import { accessLog } from './access-log.js';
@@ -17,8 +17,7 @@ export interface ReadTrace {
   /** In the file, or seen by the recorder. */
   readonly requests: number;
   readonly notes: readonly string[];
-  /** The capacity of the cache that recorded it. */
-  readonly recordedAt?: Capacity;
+  readonly recorded?: RecordingHeader;
 }
 
 const LAYOUT_BYTES = 2 ** 16;
@@ -99,7 +98,7 @@ export async function readTrace(
   }
   if (recording === undefined) return { trace, requests: builder.requests, notes };
 
-  const { sampleRate, rows, totals, capacity } = recording;
+  const { sampleRate, rows, totals } = recording;
   if (builder.requests !== rows) {
     const problem = `The recording should have ${rows} rows and has ${builder.requests}. Copy it again, whole and alone.`;
     throw new TraceError('SAFEHIT_TRACE_ROW', problem);
@@ -108,5 +107,5 @@ export async function readTrace(
     notes.push(`The recorder sampled 1 key in ${formatCount(1 / sampleRate)}, so figures are estimates.`);
   const share = { requests: totals.requests * covered, bytes: totals.bytes * covered, cost: totals.cost * covered };
   const whole = { ...trace, sampleRate: trace.sampleRate * sampleRate, totals: sampleRate < 1 ? share : trace.totals };
-  return { trace: whole, requests: totals.requests, notes, recordedAt: capacity };
+  return { trace: whole, requests: totals.requests, notes, recorded: recording };
 }

@@ -13,8 +13,8 @@ export function readRecordingHeader(head: Buffer): RecordingHeader {
     const problem = `This release reads recordings of version ${RECORDING_VERSION}, and this is another. Upgrade safehit.`;
     throw new TraceError('SAFEHIT_TRACE_FORMAT', problem);
   }
-  const { sampleRate = 0, rows, totals, capacity } = header;
-  const amounts = [sampleRate, rows, totals?.requests, totals?.bytes, totals?.cost, capacity?.limit];
+  const { sampleRate = 0, rows, hits, totals, capacity } = header;
+  const amounts = [sampleRate, rows, hits, totals?.requests, totals?.bytes, totals?.cost, capacity?.limit];
   const sound =
     amounts.every((amount) => Number.isFinite(amount) && (amount as number) >= 0) &&
     sampleRate > 0 &&

@@ -16,7 +16,7 @@ const CURVE_ROWS = 10;
 const WORKING_SET_ROWS = 8;
 
 const wholePercent = (ratio: number): string => `${Number((ratio * 100).toFixed(1))}%`;
-const formatCost = (cost: number): string => String(Number(cost.toPrecision(4)));
+const formatCost = (cost: number): string => (Math.abs(cost) < 1000 ? cost.toPrecision(4) : formatCount(cost));
 
 function formatCapacity(capacity: number, unit: Unit): string {
   if (capacity === Number.POSITIVE_INFINITY) return 'unlimited';
@@ -46,13 +46,14 @@ function spaced<T>(items: readonly T[], count: number): T[] {
 }
 
 export function headlines(analysis: Analysis): [label: string, value: string][] {
-  const { requests, distinctKeys, sampleRate, oneHitShare, bestHitRatio, ttlMs } = analysis;
+  const { requests, distinctKeys, sampleRate, oneHitShare, bestHitRatio, recordedHitRatio, ttlMs } = analysis;
   const lines: [string, string][] = [
     ['Requests', formatCount(requests)],
     ['Distinct keys', `${sampleRate === undefined ? '' : '~'}${formatCount(distinctKeys)}`],
   ];
   if (oneHitShare !== undefined) lines.push(['One-hit share of keys', formatPercent(oneHitShare)]);
   if (ttlMs !== undefined) lines.push(['TTL', formatSeconds(ttlMs / 1000)]);
+  if (recordedHitRatio !== undefined) lines.push(['Hit ratio, as recorded', formatPercent(recordedHitRatio)]);
   if (bestHitRatio !== undefined) lines.push(['Hit ratio, unlimited', formatPercent(bestHitRatio)]);
   return lines;
 }
@@ -61,7 +62,7 @@ function breakEvenPart({ breakEven, unit }: Analysis): Part | undefined {
   if (breakEven === undefined) return undefined;
   const { costs, hitRateNeeded, capacity, bestHitRatio, bestNetSavings } = breakEven;
   const given = `Costs a request: ${Object.entries(costs)
-    .map(([name, cost]) => `${name} ${formatCost(cost)}`)
+    .map(([name, cost]) => `${name} ${Number(cost.toPrecision(4))}`)
     .join(', ')}.`;
   if (hitRateNeeded === null) {
     return {
@@ -95,7 +96,8 @@ function curvePart({ curve, knee, unit, breakEven, recordedCapacity }: Analysis)
   const marks: NonNullable<LineChart['marks']>[number][] = [{ axis: 'x', at: knee.capacity, label: 'knee' }];
   if (breakEven?.hitRateNeeded) marks.push({ axis: 'y', at: 1 - breakEven.hitRateNeeded, label: 'break-even' });
   if (recordedCapacity !== undefined) marks.push({ axis: 'x', at: recordedCapacity, label: 'this cache' });
-  const listed = spaced(curve, CURVE_ROWS);
+  const round = curve.filter(({ capacity }) => /^[125][0,]*\D*$/.test(formatCapacity(capacity, unit)));
+  const listed = [...round.slice(-CURVE_ROWS), knee, curve[curve.length - 1]];
   return {
     heading,
     text:
@@ -111,7 +113,7 @@ function curvePart({ curve, knee, unit, breakEven, recordedCapacity }: Analysis)
     table: {
       columns: [unit, 'miss ratio', 'hit ratio', ''],
       rows: curve
-        .filter((point) => point === knee || listed.includes(point))
+        .filter((point) => listed.includes(point))
         .map((point) => [
           formatCapacity(point.capacity, unit),
           formatPercent(point.missRatio),
@@ -162,7 +164,7 @@ function policyParts(analysis: Analysis): Part[] {
         title: `${title} by capacity`,
         categories,
         categoryLabel: `Capacity, in ${unit}`,
-        y: { label: title, format: field === 'netSavings' ? formatCost : wholePercent },
+        y: { label: title, format: field === 'netSavings' ? formatCompact : wholePercent },
         series,
       },
       table: {
