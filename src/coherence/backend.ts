@@ -144,7 +144,7 @@ export interface EntryBackend {
   release(key: string, token: string, drop: boolean): Promise<void>;
   /** Deletes the entry if its head is `seen`. */
   discard(key: string, seen: string): Promise<void>;
-  /** Some of the namespace's entry keys. A pass begins with the cursor `''`, and ends when that comes back. */
+  /** Some of the namespace's entry keys, all on one shard. A pass begins with the cursor `''`, and ends when that comes back. */
   scan(cursor: string): Promise<{ readonly cursor: string; readonly keys: readonly string[] }>;
 }
 

@@ -1,0 +1,103 @@
+// An entry as stored: the format's digit, the integrity check, the header as a JSON array, a newline, the value.
+import { createCipheriv, createDecipheriv } from 'node:crypto';
+import type { Dependency } from '../guard/entry.js';
+import type { TagId } from '../invalidation/tags.js';
+import { HEAD_LENGTH } from './backend.js';
+import type { Hashes } from './hashes.js';
+
+export const FORMAT = '1';
+
+/** Where the log stood when a load began. */
+export interface Stamp {
+  readonly epoch: string;
+  readonly number: number;
+}
+
+export interface Envelope extends Stamp {
+  readonly kind: 'value' | 'absent' | 'error';
+  /** In the log server's time. The next four are durations. */
+  readonly storedAt: number;
+  readonly freshFor: number;
+  readonly staleWhileRevalidate: number;
+  readonly staleIfError: number;
+  readonly keepPrevious: number;
+  readonly cost: number;
+  readonly resource: TagId;
+  readonly impliedTags: readonly TagId[];
+  readonly tags: readonly TagId[];
+  readonly revisions: string | null;
+  /** From `encryptDependencies`, or `''` for none. */
+  readonly dependencies: string;
+  /** From the value codec. */
+  readonly value: string;
+}
+
+export function sealEnvelope(envelope: Envelope, key: string, hashes: Hashes): string {
+  const header = JSON.stringify([
+    envelope.epoch,
+    envelope.number,
+    envelope.kind,
+    envelope.storedAt,
+    envelope.freshFor,
+    envelope.staleWhileRevalidate,
+    envelope.staleIfError,
+    envelope.keepPrevious,
+    envelope.cost,
+    envelope.resource,
+    envelope.impliedTags,
+    envelope.tags,
+    envelope.revisions,
+    envelope.dependencies,
+  ]);
+  const body = `${header}\n${envelope.value}`;
+  return `${FORMAT}${hashes.check(key, body)}${body}`;
+}
+
+/** `undefined` for a text that is damaged, in another format, or made for another key or under another secret. */
+export function openEnvelope(text: string, key: string, hashes: Hashes): Envelope | undefined {
+  if (!text.startsWith(FORMAT)) return undefined;
+  if (hashes.check(key, text.slice(HEAD_LENGTH)) !== text.slice(FORMAT.length, HEAD_LENGTH)) return undefined;
+  const end = text.indexOf('\n');
+  const header = JSON.parse(text.slice(HEAD_LENGTH, end));
+  return {
+    epoch: header[0],
+    number: header[1],
+    kind: header[2],
+    storedAt: header[3],
+    freshFor: header[4],
+    staleWhileRevalidate: header[5],
+    staleIfError: header[6],
+    keepPrevious: header[7],
+    cost: header[8],
+    resource: header[9],
+    impliedTags: header[10],
+    tags: header[11],
+    revisions: header[12],
+    dependencies: header[13],
+    value: text.slice(end + 1),
+  };
+}
+
+/** Every tag that can invalidate the entry. */
+export function tagsOf(envelope: Envelope): TagId[] {
+  return [envelope.resource, ...envelope.impliedTags, ...envelope.tags];
+}
+
+const CIPHER = 'aes-256-gcm';
+const NONCE_BYTES = 16;
+const TAG_BYTES = 16;
+
+/** Dependencies spell out nested keys, so they are stored encrypted. `token` is a fresh `Clock.token()`. */
+export function encryptDependencies(dependencies: readonly Dependency[], cipherKey: Buffer, token: string): string {
+  const nonce = Buffer.from(token, 'hex');
+  const cipher = createCipheriv(CIPHER, cipherKey, nonce);
+  const secret = Buffer.concat([cipher.update(JSON.stringify(dependencies)), cipher.final()]);
+  return Buffer.concat([nonce, cipher.getAuthTag(), secret]).toString('base64');
+}
+
+export function decryptDependencies(text: string, cipherKey: Buffer): Dependency[] {
+  const bytes = Buffer.from(text, 'base64');
+  const cipher = createDecipheriv(CIPHER, cipherKey, bytes.subarray(0, NONCE_BYTES));
+  cipher.setAuthTag(bytes.subarray(NONCE_BYTES, NONCE_BYTES + TAG_BYTES));
+  return JSON.parse(Buffer.concat([cipher.update(bytes.subarray(NONCE_BYTES + TAG_BYTES)), cipher.final()]).toString());
+}

@@ -1,0 +1,152 @@
+import type { Entry } from '../guard/entry.js';
+import { GONE } from '../invalidation/log.js';
+import type { SharedKey, SharedRead, TierHost } from '../shared/tier.js';
+import type { Entries } from './entries.js';
+import { type Envelope, openEnvelope, type Stamp, tagsOf } from './envelope.js';
+import type { Hashes } from './hashes.js';
+import type { Invalidator } from './invalidator.js';
+import type { Link } from './link.js';
+import type { Member } from './member.js';
+import type { ServerTime } from './server-time.js';
+import { TagCheck } from './tag-check.js';
+
+const MAX_BATCH = 256;
+
+/** One read, which afterwards serves as its `Sighting`. */
+export interface Read {
+  readonly key: SharedKey;
+  readonly hash: string;
+  text: string | null;
+  /** Without memory: where the log stood when the entry was checked. */
+  stamp: Stamp | undefined;
+  readonly resolve: (result: SharedRead) => void;
+}
+
+/** A read that the local log cannot judge. */
+interface Doubt {
+  readonly read: Read;
+  readonly envelope: Envelope | 'cold' | 'corrupt';
+}
+
+/** Reads entries in batches, and checks each against the local log or, failing that, the server's tag table. */
+export class Reader {
+  /** By shard. */
+  private readonly batches = new Map<string, Read[]>();
+
+  constructor(
+    private readonly host: TierHost,
+    private readonly link: Link,
+    private readonly hashes: Hashes,
+    private readonly entries: Entries,
+    private readonly invalidator: Invalidator,
+    private readonly member: Member | undefined,
+  ) {}
+
+  read(key: SharedKey): Promise<SharedRead> {
+    return new Promise((resolve) => {
+      const read: Read = { key, hash: this.hashes.key(key.identity), text: null, stamp: undefined, resolve };
+      if (this.batches.size === 0) this.host.clock.defer(() => this.flush());
+      const shard = this.link.backend.shardOf(read.hash);
+      const batch = this.batches.get(shard);
+      if (batch === undefined) this.batches.set(shard, [read]);
+      else batch.push(read);
+    });
+  }
+
+  private flush(): void {
+    for (const batch of this.batches.values()) {
+      for (let i = 0; i < batch.length; i += MAX_BATCH) {
+        const reads = batch.slice(i, i + MAX_BATCH);
+        // A read that has its answer ignores this one.
+        this.fetch(reads).catch(() => {
+          for (const read of reads) miss(read, 'unavailable');
+        });
+      }
+    }
+    this.batches.clear();
+  }
+
+  private async fetch(reads: readonly Read[]): Promise<void> {
+    const { member } = this;
+    if (member !== undefined && !member.holdsLease()) await requireLease(member);
+    const hashes = reads.map((read) => read.hash);
+    const texts = await this.link.entry(hashes[0], (backend) => backend.get(hashes));
+    if (member !== undefined && !member.holdsLease()) await requireLease(member);
+
+    const now = this.host.clock.now();
+    const doubts: Doubt[] = [];
+    for (let i = 0; i < reads.length; i++) {
+      const read = reads[i];
+      read.text = texts[i];
+      const envelope = this.open(read);
+      if (member === undefined) doubts.push({ read, envelope });
+      else if (typeof envelope === 'string') miss(read, envelope);
+      else if (envelope.epoch !== member.epoch) miss(read, 'invalidated');
+      else {
+        const position = member.positionOf(envelope.number);
+        if (position < this.host.log.floor) doubts.push({ read, envelope });
+        else answer(read, this.decode(read, envelope, this.invalidator.clamp(position), member.time, now));
+      }
+    }
+    if (doubts.length > 0) await this.checkAtServer(doubts);
+  }
+
+  private async checkAtServer(doubts: readonly Doubt[]): Promise<void> {
+    const { member, invalidator } = this;
+    const { clock, log } = this.host;
+    const tags = doubts.map(({ envelope }) => (typeof envelope === 'string' ? [] : tagsOf(envelope)));
+    // Without memory no record comes back from the shared log, so this process's own must lie beyond the position.
+    const before = invalidator.clamp(log.position);
+    const check = await TagCheck.ask(this.link, clock, tags.flat());
+    const { epoch, head } = check.state;
+    const position = member === undefined ? before : invalidator.clamp(member.positionOf(head));
+    const usable = member === undefined || member.epoch === epoch;
+    const now = clock.now();
+
+    for (const [i, { read, envelope }] of doubts.entries()) {
+      read.stamp = { epoch, number: head };
+      if (typeof envelope === 'string') {
+        miss(read, envelope);
+        continue;
+      }
+      const staleSince = usable ? check.staleSince(envelope, tags[i]) : GONE;
+      if (staleSince === GONE) {
+        miss(read, 'invalidated');
+        continue;
+      }
+      const entry = this.decode(read, envelope, position, check.time, now);
+      if (entry !== undefined) entry.freshUntil = Math.min(entry.freshUntil, staleSince);
+      answer(read, entry);
+    }
+  }
+
+  private open({ text, hash }: Read): Envelope | 'cold' | 'corrupt' {
+    if (text === null) return 'cold';
+    const envelope = openEnvelope(text, hash, this.hashes);
+    if (envelope === undefined) this.link.counters.corrupt++;
+    return envelope ?? 'corrupt';
+  }
+
+  private decode(read: Read, envelope: Envelope, position: number, time: ServerTime, now: number): Entry | undefined {
+    const entry = this.entries.toEntry(envelope, read.key, position, time, now);
+    if (entry === undefined) this.link.counters.corrupt++;
+    return entry;
+  }
+}
+
+async function requireLease(member: Member): Promise<void> {
+  await member.catchUp();
+  if (!member.holdsLease()) throw NO_LEASE;
+}
+
+/** Never seen outside this file. One object, since an outage makes it common. */
+const NO_LEASE = new Error('The coherence lease has lapsed.');
+
+function answer(read: Read, entry: Entry | undefined): void {
+  if (entry === undefined) miss(read, 'corrupt');
+  else read.resolve({ found: true, entry, seen: read });
+}
+
+function miss(read: Read, reason: 'cold' | 'corrupt' | 'invalidated' | 'unavailable'): void {
+  read.resolve({ found: false, reason, seen: read });
+}

@@ -1,0 +1,33 @@
+import { MAX_DRIFT } from './timing.js';
+
+/** A step in the server's time that is smaller than this is not a jump. */
+const JUMP_MS = 250;
+
+/**
+ * The log server's time against the local monotonic clock, from one reply. The server read its clock somewhere
+ * between the question and the answer, so both conversions take the end that makes an instant earlier.
+ */
+export class ServerTime {
+  constructor(
+    private readonly time: number,
+    private readonly askedAt: number,
+    private readonly answeredAt: number,
+  ) {}
+
+  toLocal(serverTime: number): number {
+    // The server's time is rounded down.
+    return this.askedAt + (serverTime - this.time - 1);
+  }
+
+  toServer(localTime: number): number {
+    return Math.floor(this.time + (localTime - this.answeredAt));
+  }
+
+  /** Whether more, or less, time has passed on the server than drift explains. */
+  jumpedSince(earlier: ServerTime): boolean {
+    const passed = this.time - earlier.time;
+    const least = (this.askedAt - earlier.answeredAt) * (1 - MAX_DRIFT);
+    const most = (this.answeredAt - earlier.askedAt) / (1 - MAX_DRIFT);
+    return passed < least - JUMP_MS || passed > most + JUMP_MS;
+  }
+}

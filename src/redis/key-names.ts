@@ -1,0 +1,35 @@
+/** A namespace's keys and channels. The braces keep the keys of one script in one Cluster slot. */
+export class KeyNames {
+  /** State, records, and the two generations of the tag table. */
+  readonly log: string[];
+  /** For `SCAN`. */
+  readonly entryPattern: string;
+  /** What every member hears. */
+  readonly channel: string;
+  private readonly base: string;
+
+  constructor(keyPrefix: string, namespace: string) {
+    const name = encodeURIComponent(namespace);
+    this.base = `${keyPrefix}safehit:${name}:`;
+    this.log = ['state', 'records', 'tags', 'old-tags'].map((part) => `${this.base}{log:${name}}:${part}`);
+    this.entryPattern = `${this.base.replace(/[\\*?[\]]/g, '\\$&')}{*}`;
+    this.channel = `${this.base}log`;
+  }
+
+  entry(hash: string): string {
+    return `${this.base}{${hash}}`;
+  }
+
+  /** The inverse of `entry`. */
+  hashOf(entry: string): string {
+    return entry.slice(this.base.length + 1, -1);
+  }
+
+  fillLease(hash: string): string {
+    return `${this.base}{${hash}}:fill`;
+  }
+
+  inbox(process: string): string {
+    return `${this.base}inbox:${process}`;
+  }
+}

@@ -1,0 +1,106 @@
+// The official client. Its types are generic beyond use here, and the package is optional, so these name what we call.
+import slotOf from 'cluster-key-slot';
+import { type Client, type Driver, ignore } from './driver.js';
+
+interface Options {
+  readonly keyPrefix?: string | Buffer;
+  readonly socket?: object;
+}
+
+interface Connection {
+  readonly isOpen: boolean;
+  on(event: 'error', listener: () => void): unknown;
+  connect(): Promise<unknown>;
+  subscribe(channels: string[], listener: (message: string) => void): Promise<unknown>;
+  destroy(): unknown;
+  duplicate(overrides: object): this;
+}
+
+interface Standalone extends Connection {
+  readonly options?: Options;
+  sendCommand(args: string[]): Promise<unknown>;
+}
+
+interface Sentinel extends Connection {
+  sendCommand(isReadonly: boolean, args: string[]): Promise<unknown>;
+}
+
+interface ClusterNode {
+  readonly address: string;
+}
+
+interface Cluster extends Connection {
+  readonly slots: readonly ({ master: ClusterNode; replicas?: readonly ClusterNode[] } | undefined)[];
+  readonly masters: readonly ClusterNode[];
+  nodeClient(node: ClusterNode): Standalone | Promise<Standalone>;
+  sendCommand(key: string, isReadonly: boolean, args: string[]): Promise<unknown>;
+}
+
+/** Plain replies, our own deadlines, and no second cache in the way. */
+const OVERRIDES = { commandOptions: { timeout: undefined }, keyPrefix: undefined, clientSideCache: undefined };
+
+export function urlDriver(url: string): Driver {
+  return {
+    topology: 'standalone',
+    keyPrefix: '',
+    async create() {
+      const { createClient } = await import('redis');
+      const client = createClient({ ...OVERRIDES, url, RESP: 2, socket: { reconnectStrategy: false } });
+      return standalone(client as unknown as Standalone);
+    },
+  };
+}
+
+export function nodeRedisDriver(template: object): Driver {
+  const keyPrefix = String((template as { _keyPrefix?: string | Buffer })._keyPrefix ?? '');
+  if ('masters' in template) {
+    const create = () => cluster((template as Cluster).duplicate({ ...OVERRIDES, minimizeConnections: true }));
+    return { topology: 'cluster', keyPrefix, create };
+  }
+  if ('getSentinelNode' in template) {
+    const overrides = { ...OVERRIDES, masterPoolSize: 1, replicaPoolSize: 0, reserveClient: true };
+    const create = () => sentinel((template as unknown as Sentinel).duplicate(overrides));
+    return { topology: 'sentinel', keyPrefix, create };
+  }
+  const client = template as Standalone;
+  const socket = { ...client.options?.socket, reconnectStrategy: false };
+  return { topology: 'standalone', keyPrefix, create: () => standalone(client.duplicate({ ...OVERRIDES, socket })) };
+}
+
+function adapt(connection: Connection, send: Client['send']): Client {
+  connection.on('error', ignore);
+  return {
+    send,
+    connect: () => connection.connect(),
+    isAlive: () => connection.isOpen,
+    subscribe: (channels, listener) => connection.subscribe(channels, listener),
+    // Some releases throw, and some reject, when it is closed already.
+    destroy: () => void (async () => connection.destroy())().catch(ignore),
+  };
+}
+
+function standalone(connection: Standalone): Client {
+  return adapt(connection, (_key, args) => connection.sendCommand(args));
+}
+
+function sentinel(connection: Sentinel): Client {
+  return adapt(connection, (_key, args) => connection.sendCommand(false, args));
+}
+
+function cluster(connection: Cluster): Client {
+  return {
+    ...adapt(connection, (key, args) => connection.sendCommand(key, false, args)),
+    cluster: {
+      shardOf(key) {
+        const shard = connection.slots[slotOf(key)];
+        return shard && { address: shard.master.address, replicas: shard.replicas?.length ?? 0 };
+      },
+      addresses: () => connection.masters.map((node) => node.address).sort(),
+      async sendTo(address, args) {
+        const node = connection.masters.find((master) => master.address === address);
+        if (node === undefined) throw new Error(`${address} is no longer a primary.`);
+        return (await connection.nodeClient(node)).sendCommand(args);
+      },
+    },
+  };
+}
