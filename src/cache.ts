@@ -17,6 +17,7 @@ import type {
   InvalidateOptions,
   InvalidationTarget,
   ResourceOf,
+  InferenceAdvice,
   Scope,
   ScopeId,
 } from './options/definition-options.js';
@@ -42,8 +43,8 @@ export interface Cache {
    *   load: (args: { tenant: string; id: number }, ctx) => db.readUser(args, ctx.signal),
    * });
    */
-  define<A, V, S extends Scope, K extends string = never, R extends string = AllFields<K>, C = unknown>(
-    options: DefinitionOptions<A, V, C, S, K, R>,
+  define<A = { [Advice in InferenceAdvice]?: never }, V = unknown, S extends Scope = Scope, K extends string = never, R extends string = AllFields<K>, C = unknown, Previous = unknown>(
+    options: DefinitionOptions<A, V, C, S, K, R, Previous>,
   ): Definition<ArgsOf<A, S, K>, V, C, ResourceOf<ArgsOf<A, S, K>, R>>;
 
   /**

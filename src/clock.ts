@@ -1,4 +1,5 @@
 import { performance } from 'node:perf_hooks';
+import { detached } from './detached.js';
 
 /** A pending timer. */
 export interface Timer {
@@ -28,8 +29,8 @@ export const systemClock: Clock = {
   now: () => performance.now(),
   wallTime: () => Date.now(),
   after(delayMs, task, mode) {
-    const timeout = setTimeout(task, Math.min(Math.ceil(delayMs), LONGEST_TIMER_MS));
-    if (mode === 'background') timeout.unref();
+    const start = (): NodeJS.Timeout => setTimeout(task, Math.min(Math.ceil(delayMs), LONGEST_TIMER_MS));
+    const timeout = mode === 'background' ? detached(start).unref() : start();
     return { cancel: () => clearTimeout(timeout) };
   },
   defer: (task) => void setImmediate(task),

@@ -18,6 +18,8 @@ export async function claim(
   for (let sighted = request.sighted; !signal.aborted; sighted = undefined) {
     if (sighted === undefined) {
       sighted = await tier.read(key);
+      // Without a local log, only the look that the lease is stamped from can vouch for a previous value.
+      if (!core.engine.hasMemory) fill.previous = undefined;
       if (sighted.found && isNews(fill, sighted.entry)) {
         core.adopt(partition, request.parts, sighted.entry);
         return 'needless';

@@ -68,6 +68,7 @@ export class Fill {
   passage: Passage | undefined = undefined;
   idempotencyKey: string | undefined = undefined;
   resource: TagId = 0;
+  previous: Entry | undefined;
   /** Waiters that want to hear of a partial result. */
   listeners: Set<(load: Load) => void> | undefined = undefined;
   readonly declaredTags: readonly TagId[];
@@ -86,6 +87,7 @@ export class Fill {
     readonly mode: FillMode,
   ) {
     this.declaredTags = core.declaredTags(request.parts);
+    this.previous = request.previous;
     this.needed = request.depth > 0;
     this.leaseMs = mode === 'cached' ? core.contract.lease : Infinity;
     this.done = new Promise((resolve) => {

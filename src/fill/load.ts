@@ -72,9 +72,10 @@ export class Load implements LoadContext {
   }
 
   previousValue(inherit: boolean): unknown {
-    const { core, partition, request } = this.fill;
-    const { previous } = request;
+    const { core, partition, request, previous } = this.fill;
+    const { engine } = core;
     if (previous?.kind !== 'value' || core.staleSince(partition, request.parts, previous) === GONE) return undefined;
+    if (engine.hasMemory && engine.trust(engine.clock.now(), 0) !== 'held') return undefined;
     if (inherit) this.note().inherit(previous);
     return core.handOut(previous);
   }

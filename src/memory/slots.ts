@@ -1,4 +1,4 @@
-import { AsyncResource } from 'node:async_hooks';
+import { detached } from '../detached.js';
 import type { Entry } from '../guard/entry.js';
 import type { Part, Parts } from '../identity/part.js';
 import type { Partition } from './shelf.js';
@@ -36,10 +36,6 @@ const TRAITS = 4;
 
 /** Keeping a promise pays only for an entry that is hit again and again. */
 const HITS_BEFORE_PROMISE = 4;
-
-/** A promise holds on to its AsyncLocalStorage stores, so a kept one is made outside every request. */
-const outsideRequests = new AsyncResource('safehit');
-const resolved = (value: unknown): Promise<unknown> => Promise.resolve(value);
 
 /**
  * The entries of 256 slots, as columns. As objects with boxed doubles they would take half as much memory again, and
@@ -165,8 +161,8 @@ export class Page {
   }
 
   private newPromise(slot: number): Promise<unknown> {
-    if (this.hits(slot) < HITS_BEFORE_PROMISE) return resolved(this.value(slot));
-    const promise = outsideRequests.runInAsyncScope(resolved, undefined, this.value(slot));
+    if (this.hits(slot) < HITS_BEFORE_PROMISE) return Promise.resolve(this.value(slot));
+    const promise = detached(() => Promise.resolve(this.value(slot)));
     this.references[(slot & MASK) * REFERENCES + PROMISE] = promise;
     return promise;
   }

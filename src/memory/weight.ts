@@ -3,7 +3,7 @@ import type { Entry } from '../guard/entry.js';
 import type { Parts } from '../identity/part.js';
 
 /** A slot, its place in a map, the policy's share, and on average a kept promise for every second entry. */
-const ENTRY_BYTES = 190;
+const ENTRY_BYTES = 170;
 const TRAITS_BYTES = 100;
 const ARRAY_BYTES = 48;
 const STRING_BYTES = 20;
@@ -19,8 +19,8 @@ export function bookkeepingBytes(entry: Entry, parts: Parts, scopeLength: number
     const part = parts[i];
     if (typeof part === 'string') bytes += STRING_BYTES + part.length;
   }
-  if (entry.tags.length === 0 && entry.revisions === undefined) return bytes;
-  bytes += TRAITS_BYTES + ARRAY_BYTES + 8 * entry.tags.length + (entry.revisions?.length ?? 0);
+  if (entry.tags.length > 0) bytes += ARRAY_BYTES + 8 * entry.tags.length;
+  if (entry.tags.length > 0 || entry.revisions !== undefined) bytes += TRAITS_BYTES + (entry.revisions?.length ?? 0);
   for (const { identity, revisions } of entry.dependencies) bytes += TRAITS_BYTES + identity.length + revisions.length;
   return bytes;
 }

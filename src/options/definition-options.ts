@@ -12,9 +12,9 @@ export type ScopeId = string | number | bigint;
 export type MaybePromise<T> = T | PromiseLike<T>;
 
 /** Everything about a definition except the shape of its key. `A`: arguments, `V`: value, `C`: context. */
-export interface DefinitionBehaviour<A, V, C> {
+export interface DefinitionBehaviour<A, V, C, Previous = unknown> {
   /** Reads the origin. It gets its own copy of the key fields, and nothing else may shape the value. */
-  load: (args: A, ctx: LoadContext<C>) => MaybePromise<V>;
+  load: (args: A, ctx: LoadContext<C, Previous>) => MaybePromise<V>;
   /** Loads what one `getMany` missed, in one call per scope. It returns the values in order. */
   loadMany?: (argsList: NoInfer<A>[], ctx: BatchContext<NoInfer<C>>) => MaybePromise<readonly NoInfer<V>[]>;
 
@@ -98,14 +98,14 @@ export type ResourceOf<Args, R extends string> = Flatten<
 type RequiredIn<A> = { [P in keyof A]-?: undefined extends A[P] ? never : P }[keyof A];
 type Problem<Message extends string, Fields> = [Fields] extends [never] ? unknown : { [P in Message]: Fields };
 
+/** The only member of the arguments' type when none could be inferred, so the compiler prints it in the error. */
+export type InferenceAdvice = 'annotate the arguments of load, and put load before tags, revisions and authorize';
+
 /** Turns a mismatch between `load` and `key` into a compile error that spells out the fix. */
-type KeyCheck<A, S extends Scope, K extends string> = unknown extends A
-  ? Problem<'annotate the arguments of load, and put load before tags, revisions and authorize', FieldName<K>>
-  : string extends K
-    ? unknown
-    : Problem<'load reads fields that key and scope lack', Exclude<keyof A, FieldName<K> | ScopeField<S>>> &
-        Problem<'key has fields that load does not take', Exclude<FieldName<K>, keyof A>> &
-        Problem<'load requires fields that key marks optional', Extract<RequiredIn<A>, OptionalField<K>>>;
+type KeyCheck<A, S extends Scope, K extends string> = string extends K | keyof A
+  ? unknown
+  : Problem<'load reads fields that key and scope lack', Exclude<keyof A, FieldName<K> | ScopeField<S> | InferenceAdvice>> &
+      Problem<'load requires fields that key marks optional', Extract<RequiredIn<A>, OptionalField<K>>>;
 
 /** The part of a definition that makes its identity. */
 export interface DefinitionKey<A, S extends Scope, K extends string, R extends string> {
@@ -123,14 +123,7 @@ export interface DefinitionKey<A, S extends Scope, K extends string, R extends s
   normalize?: NoInfer<{ [P in keyof A]?: (value: NonNullable<A[P]>) => A[P] }>;
 }
 
-export type DefinitionOptions<A, V, C, S extends Scope, K extends string, R extends string> = DefinitionKey<
-  A,
-  S,
-  K,
-  R
-> &
-  DefinitionBehaviour<A, V, C> &
-  NoInfer<KeyCheck<A, S, K>>;
+export type DefinitionOptions<A, V, C, S extends Scope, K extends string, R extends string, Previous = unknown> = DefinitionKey<A, S, K, R> & DefinitionBehaviour<A, V, C, Previous> & NoInfer<KeyCheck<A, S, K>>;
 
 /** The default for `resource`. */
 export type AllFields<K extends string> = FieldName<K>;

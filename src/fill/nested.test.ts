@@ -1,0 +1,105 @@
+import { expect, test } from 'vitest';
+import { acme, ending, httpError, testCache, times, withOrigin } from '../engine.fixture.js';
+
+/** `pages` reads `docs` through its context. */
+function withPages(inner = {}, outer = {}) {
+  const made = withOrigin(inner);
+  const load = async ({ tenant, id }, ctx) => `page of ${await ctx.get(made.docs, { tenant, id })}`;
+  return { ...made, pages: made.define({ name: 'page', ttl: '1h', load, ...outer }) };
+}
+
+test.each([
+  ['resource', ({ docs }) => docs.invalidate(acme)],
+  ['definition', ({ docs }) => docs.invalidateAll()],
+  ['tag', ({ cache }) => cache.invalidate({ tags: ['inner'] })],
+])("the outer value goes with the inner one's %s, whether that was a load or a hit", async (_what, invalidate) => {
+  const made = withPages({ tags: () => ['inner'] });
+  for (const round of [1, 2]) {
+    if (round === 2) await made.docs.get(acme);
+    expect([await made.pages.get(acme), made.pages.getIfFresh(acme)]).toEqual(times(2, () => `page of v${round}`));
+    await invalidate(made);
+  }
+  expect(made.pages.getIfFresh(acme)).toBeUndefined();
+});
+
+test('the outer value inherits revisions, through any number of levels', async () => {
+  let generation = 1;
+  const { pages, define } = withPages({ revisions: async () => generation });
+  const site = define({ name: 'site', load: (args, ctx) => ctx.get(pages, args) });
+  await site.get(acme);
+  expect((await site.getDetailed(acme)).outcome).toBe('fresh');
+  generation = 2;
+  expect(await site.getDetailed(acme)).toMatchObject({ value: 'page of v2', reason: 'revision-changed' });
+});
+
+test("the outer value cannot outlive the inner one's freshness or stale windows", async () => {
+  const { pages, docs, clock, fail } = withPages({ staleWhileRevalidate: '10s' }, { staleIfError: '1h' });
+  await docs.get(acme);
+  await clock.advance('40s');
+  expect((await pages.getDetailed(acme)).freshForMs).toBe(20_000);
+  await clock.advance('25s');
+  fail(httpError(503));
+  expect(await ending(pages.get(acme))).toBe(503);
+});
+
+test('what the inner loader declined, or failed at, is not stored inside the outer value', async () => {
+  const { define, docs, origin, fail } = withOrigin();
+  const pages = define({ name: 'page', load: (args, ctx) => ctx.get(docs, args).catch(() => 'a default') });
+  origin.answer = (_args, ctx) => ctx.noStore() ?? 'volatile';
+  expect(await pages.getDetailed(acme)).toMatchObject({
+    value: 'volatile',
+    notStored: { reason: 'nested-not-stored' },
+  });
+  fail(httpError(503));
+  expect(await pages.getDetailed(acme)).toMatchObject({
+    value: 'a default',
+    notStored: { reason: 'nested-not-stored' },
+  });
+});
+
+test('a bypass reaches the nested reads', async () => {
+  const { pages } = withPages();
+  await pages.get(acme);
+  expect([await pages.get(acme, { bypass: true }), await pages.get(acme)]).toEqual(['page of v2', 'page of v1']);
+});
+
+test.each([
+  ['a narrower scope', { scope: 'principal' }, { ...acme, principal: 'u1' }],
+  ['another tenant', {}, { ...acme, tenant: 'other' }],
+  ['a definition whose authorize would be skipped', { authorize: () => true }, acme],
+])('reading %s is an error', async (_what, inner, args) => {
+  const { define, docs, origin } = withOrigin(inner);
+  const pages = define({ name: 'page', load: (_args, ctx) => ctx.get(docs, args) });
+  expect([await ending(pages.get(acme)), origin.calls]).toEqual(['SAFEHIT_NESTED_SCOPE', 0]);
+});
+
+test('a cycle is an error, also when two callers close it from both ends', async () => {
+  const { define } = testCache();
+  const nodes = define({
+    load: async ({ tenant, id }, ctx) => ctx.get(nodes, { tenant, id: await (id < 2 ? 1 - id : id + 1) }),
+  });
+  const reads = [0, 1, 2].map((id) => ending(nodes.get({ ...acme, id })));
+  expect(await Promise.all(reads)).toEqual(times(3, () => 'SAFEHIT_NESTED_CYCLE'));
+});
+
+test('loaders that read other definitions, or their own, cannot deadlock the limits', async () => {
+  const { define, clock } = testCache({ tenantQuota: { maxLoads: 3 } });
+  let working = 0;
+  let most = 0;
+  const tree = define({
+    maxLoads: 2,
+    load: async ({ tenant, id }, ctx) => {
+      if (id < 16)
+        return (await Promise.all([2 * id, 2 * id + 1].map((id) => ctx.get(tree, { tenant, id })))).reduce(
+          (a, b) => a + b,
+        );
+      most = Math.max(most, ++working);
+      await clock.sleep(1);
+      return working-- && 1;
+    },
+  });
+  const reads = Promise.all(times(8, (i) => tree.get({ ...acme, id: i + 1 })));
+  await clock.advance(100);
+  expect(await reads).toEqual([16, 8, 8, 4, 4, 4, 4, 2]);
+  expect(most).toBeLessThanOrEqual(2);
+});
