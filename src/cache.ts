@@ -14,10 +14,10 @@ import type {
   AllFields,
   ArgsOf,
   DefinitionOptions,
+  InferenceAdvice,
   InvalidateOptions,
   InvalidationTarget,
   ResourceOf,
-  InferenceAdvice,
   Scope,
   ScopeId,
 } from './options/definition-options.js';
@@ -43,7 +43,15 @@ export interface Cache {
    *   load: (args: { tenant: string; id: number }, ctx) => db.readUser(args, ctx.signal),
    * });
    */
-  define<A = { [Advice in InferenceAdvice]?: never }, V = unknown, S extends Scope = Scope, K extends string = never, R extends string = AllFields<K>, C = unknown, Previous = unknown>(
+  define<
+    A = { [Advice in InferenceAdvice]?: never },
+    V = unknown,
+    S extends Scope = Scope,
+    K extends string = never,
+    R extends string = AllFields<K>,
+    C = unknown,
+    Previous = unknown,
+  >(
     options: DefinitionOptions<A, V, C, S, K, R, Previous>,
   ): Definition<ArgsOf<A, S, K>, V, C, ResourceOf<ArgsOf<A, S, K>, R>>;
 

@@ -92,7 +92,11 @@ test.each([
   ['small rows', "{ tenant: 'acme', id: i }", "key: ['id']"],
   ['tagged rows', "{ tenant: 'acme', id: i }", "key: ['id'], tags: ({ id }) => ['a' + id, 'b']"],
   ['a tenant each', "{ tenant: 't' + i, id: 1 }", "key: ['id']"],
-  ['two locales', "{ tenant: 'acme', id: 'd' + (i >> 1), locale: i & 1 }", "key: ['id', 'locale'], revisions: ({ id }) => id"],
+  [
+    'two locales',
+    "{ tenant: 'acme', id: 'd' + (i >> 1), locale: i & 1 }",
+    "key: ['id', 'locale'], revisions: ({ id }) => id",
+  ],
 ])('the byte estimate is within a quarter of the real heap: %s', (_what, args, options) => {
   const ratio = run(`const before = heap();
     const cache = createCache({ maxBytes: '32MB' });

@@ -104,7 +104,10 @@ export type InferenceAdvice = 'annotate the arguments of load, and put load befo
 /** Turns a mismatch between `load` and `key` into a compile error that spells out the fix. */
 type KeyCheck<A, S extends Scope, K extends string> = string extends K | keyof A
   ? unknown
-  : Problem<'load reads fields that key and scope lack', Exclude<keyof A, FieldName<K> | ScopeField<S> | InferenceAdvice>> &
+  : Problem<
+      'load reads fields that key and scope lack',
+      Exclude<keyof A, FieldName<K> | ScopeField<S> | InferenceAdvice>
+    > &
       Problem<'load requires fields that key marks optional', Extract<RequiredIn<A>, OptionalField<K>>>;
 
 /** The part of a definition that makes its identity. */
@@ -123,7 +126,15 @@ export interface DefinitionKey<A, S extends Scope, K extends string, R extends s
   normalize?: NoInfer<{ [P in keyof A]?: (value: NonNullable<A[P]>) => A[P] }>;
 }
 
-export type DefinitionOptions<A, V, C, S extends Scope, K extends string, R extends string, Previous = unknown> = DefinitionKey<A, S, K, R> & DefinitionBehaviour<A, V, C, Previous> & NoInfer<KeyCheck<A, S, K>>;
+export type DefinitionOptions<
+  A,
+  V,
+  C,
+  S extends Scope,
+  K extends string,
+  R extends string,
+  Previous = unknown,
+> = DefinitionKey<A, S, K, R> & DefinitionBehaviour<A, V, C, Previous> & NoInfer<KeyCheck<A, S, K>>;
 
 /** The default for `resource`. */
 export type AllFields<K extends string> = FieldName<K>;
