@@ -1,0 +1,82 @@
+// Fails unless imports under src/ (or the folder given) point inward. Tests and their fixtures are exempt.
+import { readdirSync, readFileSync } from 'node:fs';
+import { join, posix, sep } from 'node:path';
+
+/** The folders of the core. `.` is src/ itself. A folder that is in neither list is an adapter. */
+const CORE = '. fill guard identity invalidation memory observe options policy read shared values'.split(' ');
+const TOOLS = ['cli', 'lab', 'trace'];
+/** Modules of Node that do no I/O. */
+const CORE_BUILTINS = ['async_hooks', 'crypto', 'diagnostics_channel', 'events', 'perf_hooks', 'util'];
+/** The parts of tools that the package's root exports. They may do I/O, but load no package and no adapter. */
+const EXPORTED_TOOLS = ['trace/break-even.ts', 'trace/recorder.ts'];
+
+const STATIC_IMPORT = /^(?:import|export)\s+(type\s)?(?:[\w\s,*$]*(?:\{[^}]*\})?\s*from\s*)?['"]([^'"]+)['"]/gm;
+const DYNAMIC_IMPORT = /\b(?:import|require)\(\s*['"]([^'"]+)['"]/g;
+const COMMENT = /^\s*(?:\/\*[\s\S]*?\*\/|\/\/.*)/gm;
+
+interface Import {
+  readonly file: string;
+  /** A file, relative to the root, if `isLocal`; else a package or a module of Node. */
+  readonly target: string;
+  readonly isLocal: boolean;
+  readonly typesOnly: boolean;
+}
+
+function importsOf(root: string, file: string): Import[] {
+  const source = readFileSync(join(root, file), 'utf8').replace(COMMENT, '');
+  const describe = (specifier: string, typesOnly: boolean): Import => {
+    const isLocal = specifier.startsWith('.');
+    const target = isLocal ? posix.join(posix.dirname(file), specifier).replace(/\.js$/, '.ts') : specifier;
+    return { file, target, isLocal, typesOnly };
+  };
+  return [
+    ...[...source.matchAll(STATIC_IMPORT)].map(([, type, specifier]) => describe(specifier, type !== undefined)),
+    ...[...source.matchAll(DYNAMIC_IMPORT)].map(([, specifier]) => describe(specifier, false)),
+  ];
+}
+
+const folderOf = (file: string): string => (file.includes('/') ? file.split('/')[0] : '.');
+
+function brokenRule({ file, target, isLocal }: Import): string | undefined {
+  const from = folderOf(file);
+  const to = isLocal ? folderOf(target) : undefined;
+  if (from === to) return undefined;
+  if (from === 'policy') return 'a policy imports nothing outside its folder';
+  if (CORE.includes(from)) {
+    if (file === 'index.ts' && EXPORTED_TOOLS.includes(target)) return undefined;
+    if (to !== undefined) return CORE.includes(to) ? undefined : 'the core imports no adapter or tool';
+    const isHarmless = CORE_BUILTINS.some((name) => target === `node:${name}`);
+    return isHarmless ? undefined : 'the core imports no package and no module that does I/O';
+  }
+  if (to === 'cli') return 'nothing imports the command';
+  if (to !== undefined && TOOLS.includes(to) && !TOOLS.includes(from)) return 'an adapter imports no tool';
+  return undefined;
+}
+
+/** What the exported tools load, directly or not, that `import 'safehit'` must not. */
+function loadedThroughTools(imports: readonly Import[]): Import[] {
+  const loaded = new Set(EXPORTED_TOOLS);
+  const faults: Import[] = [];
+  for (const file of loaded) {
+    for (const edge of imports.filter((candidate) => candidate.file === file && !candidate.typesOnly)) {
+      if (edge.isLocal && folderOf(edge.target) === folderOf(file)) loaded.add(edge.target);
+      else if (!(edge.isLocal ? CORE.includes(folderOf(edge.target)) : edge.target.startsWith('node:')))
+        faults.push(edge);
+    }
+  }
+  return faults;
+}
+
+const root = process.argv[2] ?? 'src';
+const files = readdirSync(root, { recursive: true, encoding: 'utf8' })
+  .map((file) => file.replaceAll(sep, '/'))
+  .filter((file) => file.endsWith('.ts') && !/\.(test|test-d|fixture)\.ts$/.test(file));
+const imports = files.flatMap((file) => importsOf(root, file));
+const faults = [
+  ...imports.map((edge) => ({ edge, rule: brokenRule(edge) })).filter(({ rule }) => rule !== undefined),
+  ...loadedThroughTools(imports).map((edge) => ({ edge, rule: 'the root loads no package and no adapter' })),
+];
+
+for (const { edge, rule } of faults) console.error(`${root}/${edge.file} imports ${edge.target}, but ${rule}.`);
+console.log(`Checked ${imports.length} imports in ${files.length} files: ${faults.length} point outward.`);
+process.exitCode = faults.length === 0 ? 0 : 1;
