@@ -7,7 +7,7 @@ import { keyHash } from './observe/observer.js';
 import { type DefinitionStats, statsOf } from './observe/stats.js';
 import { checkGetOptions } from './options/call.js';
 import type { GetOptions, InvalidateOptions, ScopeId, WarmOptions } from './options/definition-options.js';
-import { MISS, quickHit } from './read/hit.js';
+import { quickHit } from './read/hit.js';
 import { getMany, type WarmReport, warm } from './read/many.js';
 import { explain, peek } from './read/peek.js';
 import { Read, type ReadOptions } from './read/read.js';
@@ -85,7 +85,7 @@ export class DefinitionFacade implements Definition<Args, unknown> {
       if (options !== undefined) checkGetOptions(options);
       const parts = core.contract.schema.read(args);
       const hit = quickHit(core, parts, options, true);
-      return hit === MISS ? this.read(parts, options).run() : (hit as Promise<unknown>);
+      return hit === undefined ? this.read(parts, options).run() : (hit as Promise<unknown>);
     } catch (error) {
       return Promise.reject(error);
     }
@@ -106,7 +106,7 @@ export class DefinitionFacade implements Definition<Args, unknown> {
     if (options !== undefined) checkGetOptions(options);
     const parts = this.identify(args);
     const hit = quickHit(this[INTERNAL], parts, options, false);
-    return hit === MISS ? peek(this.read(parts, options)) : hit;
+    return hit === undefined ? peek(this.read(parts, options)) : hit;
   }
 
   async explain(args: Args, options?: ReadOptions): Promise<Decision> {

@@ -11,28 +11,30 @@ export const SHARE = 0;
 export const COPY = 1;
 export const WHOLE_GUARD = 2;
 
-const PAGE_BITS = 8;
-const PAGE = 1 << PAGE_BITS;
-const MASK = PAGE - 1;
-
-// A slot's numbers take 48 bytes: four doubles, and four 32-bit words that overlay a fifth and a sixth.
-const DOUBLES = 6;
-const FRESH_UNTIL = 0;
-const POSITION = 1;
-const STORED_AT = 2;
-const RESOURCE = 3;
-const WORDS = 12;
-const BYTES = 8;
-const HITS = 9;
-const SERVING = 10;
-const COST = 11;
-
-const REFERENCES = 5;
-const VALUE = 0;
-const PROMISE = 1;
-const PARTITION = 2;
-const KEY = 3;
-const TRAITS = 4;
+/** The compiler writes these in as literals, which keeps each accessor small enough for V8 always to inline it. */
+// biome-ignore lint/suspicious/noConstEnum: it is private to this file.
+const enum At {
+  PAGE_BITS = 8,
+  PAGE = 256,
+  MASK = 255,
+  // A slot's numbers take 48 bytes: four doubles, and four 32-bit words that overlay a fifth and a sixth.
+  DOUBLES = 6,
+  FRESH_UNTIL = 0,
+  POSITION = 1,
+  STORED_AT = 2,
+  RESOURCE = 3,
+  WORDS = 12,
+  BYTES = 8,
+  HITS = 9,
+  SERVING = 10,
+  COST = 11,
+  REFERENCES = 5,
+  VALUE = 0,
+  PROMISE = 1,
+  PARTITION = 2,
+  KEY = 3,
+  TRAITS = 4,
+}
 
 /** Keeping a promise pays only for an entry that is hit again and again. */
 const HITS_BEFORE_PROMISE = 4;
@@ -42,73 +44,73 @@ const HITS_BEFORE_PROMISE = 4;
  * the collector would have to copy and trace each. Methods take the slot's number in the whole store.
  */
 export class Page {
-  private readonly doubles = new Float64Array(PAGE * DOUBLES);
+  private readonly doubles = new Float64Array(At.PAGE * At.DOUBLES);
   private readonly words = new Uint32Array(this.doubles.buffer);
   private readonly floats = new Float32Array(this.doubles.buffer);
-  private readonly references: unknown[] = new Array(PAGE * REFERENCES).fill(undefined);
+  private readonly references: unknown[] = new Array(At.PAGE * At.REFERENCES).fill(undefined);
 
   freshUntil(slot: number): number {
-    return this.doubles[(slot & MASK) * DOUBLES + FRESH_UNTIL];
+    return this.doubles[(slot & At.MASK) * At.DOUBLES + At.FRESH_UNTIL];
   }
 
   position(slot: number): number {
-    return this.doubles[(slot & MASK) * DOUBLES + POSITION];
+    return this.doubles[(slot & At.MASK) * At.DOUBLES + At.POSITION];
   }
 
   setPosition(slot: number, position: number): void {
-    this.doubles[(slot & MASK) * DOUBLES + POSITION] = position;
+    this.doubles[(slot & At.MASK) * At.DOUBLES + At.POSITION] = position;
   }
 
   resource(slot: number): number {
-    return this.doubles[(slot & MASK) * DOUBLES + RESOURCE];
+    return this.doubles[(slot & At.MASK) * At.DOUBLES + At.RESOURCE];
   }
 
   setResource(slot: number, resource: number): void {
-    this.doubles[(slot & MASK) * DOUBLES + RESOURCE] = resource;
+    this.doubles[(slot & At.MASK) * At.DOUBLES + At.RESOURCE] = resource;
   }
 
   bytes(slot: number): number {
-    return this.words[(slot & MASK) * WORDS + BYTES];
+    return this.words[(slot & At.MASK) * At.WORDS + At.BYTES];
   }
 
   cost(slot: number): number {
-    return this.floats[(slot & MASK) * WORDS + COST];
+    return this.floats[(slot & At.MASK) * At.WORDS + At.COST];
   }
 
   hits(slot: number): number {
-    return this.words[(slot & MASK) * WORDS + HITS];
+    return this.words[(slot & At.MASK) * At.WORDS + At.HITS];
   }
 
   countHit(slot: number): void {
-    this.words[(slot & MASK) * WORDS + HITS]++;
+    this.words[(slot & At.MASK) * At.WORDS + At.HITS]++;
   }
 
   serving(slot: number): number {
-    return this.words[(slot & MASK) * WORDS + SERVING];
+    return this.words[(slot & At.MASK) * At.WORDS + At.SERVING];
   }
 
   value(slot: number): unknown {
-    return this.references[(slot & MASK) * REFERENCES + VALUE];
+    return this.references[(slot & At.MASK) * At.REFERENCES + At.VALUE];
   }
 
   /** The value, already resolved. */
   promise(slot: number): Promise<unknown> {
-    const kept = this.references[(slot & MASK) * REFERENCES + PROMISE];
+    const kept = this.references[(slot & At.MASK) * At.REFERENCES + At.PROMISE];
     return kept === undefined ? this.newPromise(slot) : (kept as Promise<unknown>);
   }
 
   /** `undefined` for a free slot. */
   partition(slot: number): Partition | undefined {
-    return this.references[(slot & MASK) * REFERENCES + PARTITION] as Partition | undefined;
+    return this.references[(slot & At.MASK) * At.REFERENCES + At.PARTITION] as Partition | undefined;
   }
 
   /** The one part below the partition, or all parts if there are several. */
   key(slot: number): Part | Parts {
-    return this.references[(slot & MASK) * REFERENCES + KEY] as Part | Parts;
+    return this.references[(slot & At.MASK) * At.REFERENCES + At.KEY] as Part | Parts;
   }
 
   traits(slot: number): Traits {
-    return this.references[(slot & MASK) * REFERENCES + TRAITS] as Traits;
+    return this.references[(slot & At.MASK) * At.REFERENCES + At.TRAITS] as Traits;
   }
 
   /** A snapshot, which stays right when the slot is reused. */
@@ -118,7 +120,7 @@ export class Page {
       kind: traits.kind,
       value: this.value(slot),
       copy: traits.copy,
-      storedAt: this.doubles[(slot & MASK) * DOUBLES + STORED_AT],
+      storedAt: this.doubles[(slot & At.MASK) * At.DOUBLES + At.STORED_AT],
       freshUntil: this.freshUntil(slot),
       staleWhileRevalidate: traits.staleWhileRevalidate,
       staleIfError: traits.staleIfError,
@@ -135,35 +137,39 @@ export class Page {
   }
 
   occupy(slot: number, partition: Partition, key: Part | Parts): void {
-    this.references[(slot & MASK) * REFERENCES + PARTITION] = partition;
-    this.references[(slot & MASK) * REFERENCES + KEY] = key;
-    this.words[(slot & MASK) * WORDS + HITS] = 0;
+    this.references[(slot & At.MASK) * At.REFERENCES + At.PARTITION] = partition;
+    this.references[(slot & At.MASK) * At.REFERENCES + At.KEY] = key;
+    this.words[(slot & At.MASK) * At.WORDS + At.HITS] = 0;
   }
 
   write(slot: number, entry: Entry, traits: Traits): void {
     const { doubles, words, references } = this;
-    const index = slot & MASK;
-    doubles[index * DOUBLES + FRESH_UNTIL] = entry.freshUntil;
-    doubles[index * DOUBLES + POSITION] = entry.position;
-    doubles[index * DOUBLES + STORED_AT] = entry.storedAt;
-    doubles[index * DOUBLES + RESOURCE] = entry.resource;
-    words[index * WORDS + BYTES] = entry.bytes;
-    words[index * WORDS + SERVING] =
-      entry.kind === 'error' || entry.dependencies.length > 0 ? WHOLE_GUARD : entry.copy ? COPY : SHARE;
-    this.floats[index * WORDS + COST] = entry.cost;
-    references[index * REFERENCES + VALUE] = entry.value;
-    references[index * REFERENCES + PROMISE] = undefined;
-    references[index * REFERENCES + TRAITS] = traits;
+    const index = slot & At.MASK;
+    doubles[index * At.DOUBLES + At.FRESH_UNTIL] = entry.freshUntil;
+    doubles[index * At.DOUBLES + At.POSITION] = entry.position;
+    doubles[index * At.DOUBLES + At.STORED_AT] = entry.storedAt;
+    doubles[index * At.DOUBLES + At.RESOURCE] = entry.resource;
+    words[index * At.WORDS + At.BYTES] = entry.bytes;
+    words[index * At.WORDS + At.SERVING] =
+      entry.value === undefined || entry.kind === 'error' || entry.dependencies.length > 0
+        ? WHOLE_GUARD
+        : entry.copy
+          ? COPY
+          : SHARE;
+    this.floats[index * At.WORDS + At.COST] = entry.cost;
+    references[index * At.REFERENCES + At.VALUE] = entry.value;
+    references[index * At.REFERENCES + At.PROMISE] = undefined;
+    references[index * At.REFERENCES + At.TRAITS] = traits;
   }
 
   vacate(slot: number): void {
-    for (let i = 0; i < REFERENCES; i++) this.references[(slot & MASK) * REFERENCES + i] = undefined;
+    for (let i = 0; i < At.REFERENCES; i++) this.references[(slot & At.MASK) * At.REFERENCES + i] = undefined;
   }
 
   private newPromise(slot: number): Promise<unknown> {
     if (this.hits(slot) < HITS_BEFORE_PROMISE) return Promise.resolve(this.value(slot));
     const promise = detached(() => Promise.resolve(this.value(slot)));
-    this.references[(slot & MASK) * REFERENCES + PROMISE] = promise;
+    this.references[(slot & At.MASK) * At.REFERENCES + At.PROMISE] = promise;
     return promise;
   }
 }
@@ -176,13 +182,13 @@ export class Slots {
   private readonly free: number[] = [];
 
   page(slot: number): Page {
-    return this.pages[slot >> PAGE_BITS];
+    return this.pages[slot >> At.PAGE_BITS];
   }
 
   take(): number {
     const reused = this.free.pop();
     if (reused !== undefined) return reused;
-    if (this.end % PAGE === 0) this.pages.push(new Page());
+    if (this.end % At.PAGE === 0) this.pages.push(new Page());
     return this.end++;
   }
 

@@ -6,13 +6,10 @@ import { countHit } from '../observe/account.js';
 import { INTERNAL } from '../seams.js';
 import type { ReadOptions } from './read.js';
 
-/** What `quickHit` returns when the read must take the whole way. */
-export const MISS: unique symbol = Symbol('miss');
-
 /**
  * The hit path: the guard's one case in which nothing at all is in question. The entry is within its TTL, no
  * invalidation covers it, the lease holds, and there is no authority or caller to ask. It decides nothing else; any
- * doubt is left to a `Read`. Returns the value, or with `promised` a promise of it.
+ * doubt is left to a `Read`. Returns the value, or with `promised` a promise of it; else `undefined`.
  */
 export function quickHit(
   core: DefinitionCore,
@@ -21,20 +18,20 @@ export function quickHit(
   promised: boolean,
 ): unknown {
   const { engine, shelf } = core;
-  if (!core.unconditional || engine.observer.watched) return MISS;
-  if (options !== undefined && (options.bypass || options[INTERNAL] !== undefined)) return MISS;
+  if (!core.unconditional || engine.observer.watched) return undefined;
+  if (options !== undefined && (options.bypass || options[INTERNAL] !== undefined)) return undefined;
   const partition = shelf.existing(parts);
-  if (partition === undefined) return MISS;
+  if (partition === undefined) return undefined;
   const slot = shelf.trie.find(partition.root, parts);
-  if (slot === undefined) return MISS;
+  if (slot === undefined) return undefined;
 
   const { memory } = engine;
   const page = memory.slots.page(slot);
   const serving = page.serving(slot);
   const now = engine.clock.now();
   if (serving === WHOLE_GUARD || now >= engine.trustedUntil || now + core.earlyRefresh >= page.freshUntil(slot))
-    return MISS;
-  if (page.position(slot) !== engine.log.position && memory.staleSince(page, slot) !== NEVER) return MISS;
+    return undefined;
+  if (page.position(slot) !== engine.log.position && memory.staleSince(page, slot) !== NEVER) return undefined;
 
   memory.touch(page, slot);
   core.counters.freshHits++;

@@ -7,7 +7,7 @@ import { checkGetOptions } from '../options/call.js';
 import { checkCount, checkOptionNames } from '../options/check.js';
 import type { WarmOptions } from '../options/definition-options.js';
 import { invalidOption } from '../options/units.js';
-import { MISS, quickHit } from './hit.js';
+import { quickHit } from './hit.js';
 import { Read, type ReadOptions } from './read.js';
 
 export async function getMany(
@@ -25,7 +25,7 @@ export async function getMany(
   for (let index = 0; index < argsList.length; index++) {
     const parts = schema.read(argsList[index]);
     values[index] = quickHit(core, parts, options, false);
-    if (values[index] !== MISS) continue;
+    if (values[index] !== undefined) continue;
     schema.check(parts);
     indexes.push(index);
     reads.push(new Read(core, parts, options));
