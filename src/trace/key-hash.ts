@@ -1,37 +1,49 @@
 import { scramble } from '../identity/hash.js';
 
+export function viewOf(bytes: Uint8Array): DataView {
+  return new DataView(bytes.buffer, bytes.byteOffset, bytes.length);
+}
+
+/** The last one to three bytes before `end`, as a word. */
+function tailOf(view: DataView, start: number, end: number): number {
+  if (end >= 4) return view.getInt32(end - 4, true) >>> (32 - 8 * (end - start));
+  let word = 0;
+  for (let at = end - 1; at >= start; at--) word = (word << 8) | view.getUint8(at);
+  return word;
+}
+
 /** 64 bits that stand for a key of one or more parts, so that no key's text need be kept. */
 export class KeyHash {
-  /** The low and the high half. A typed array holds all 32 bits without boxing on every build of V8. */
-  readonly halves = new Int32Array(2);
-  private scratch = Buffer.allocUnsafe(256);
+  low = 0;
+  high = 0;
+  private scratch = Buffer.alloc(256);
+  private scratchView = viewOf(this.scratch);
 
   reset(): void {
-    this.halves[0] = 0;
-    this.halves[1] = 0;
+    this.low = 0;
+    this.high = 0;
   }
 
-  addBytes(bytes: Uint8Array, start: number, end: number): void {
-    let low = this.halves[0] ^ 0x3c6ef372;
-    let high = (this.halves[1] + Math.imul(end - start + 1, 0x9e3779b1)) | 0;
+  addBytes(view: DataView, start: number, end: number): void {
+    let low = this.low ^ 0x3c6ef372;
+    let high = this.high ^ Math.imul(end - start + 1, 0x2545f491);
     for (let at = start; at < end; at += 4) {
-      let word = bytes[at];
-      if (at + 1 < end) word |= bytes[at + 1] << 8;
-      if (at + 2 < end) word |= bytes[at + 2] << 16;
-      if (at + 3 < end) word |= bytes[at + 3] << 24;
-      // A Feistel round: it loses nothing, so keys that differ in one word never collide.
-      const mixed = high ^ scramble(low ^ word);
-      high = low ^ word;
-      low = mixed;
+      const word = at + 4 <= end ? view.getInt32(at, true) : tailOf(view, at, end);
+      low = Math.imul(low ^ word, 0x2c1b3c6d);
+      low ^= low >>> 15;
+      high = Math.imul(high + word, 0x297a2d39);
+      high = (((high << 13) | (high >>> 19)) + low) | 0;
     }
-    high ^= scramble(low);
-    this.halves[0] = low ^ scramble(high);
-    this.halves[1] = high;
+    this.low = scramble(low ^ high);
+    this.high = scramble(high);
   }
 
   /** The same as `addBytes` on the text's UTF-8. */
   addText(text: string): void {
-    if (text.length * 3 > this.scratch.length) this.scratch = Buffer.allocUnsafe(text.length * 6);
-    this.addBytes(this.scratch, 0, this.scratch.write(text));
+    if (text.length * 3 > this.scratch.length) {
+      this.scratch = Buffer.alloc(text.length * 6);
+      this.scratchView = viewOf(this.scratch);
+    }
+    this.addBytes(this.scratchView, 0, this.scratch.write(text));
   }
 }

@@ -57,7 +57,7 @@ export class KeyTable {
   private grow(): void {
     const old = this.places;
     // Small tables take bigger steps: moving keys costs more than the room does.
-    const bits = old.length < 1 << 21 ? 2 : 1;
+    const bits = old.length < 1 << 19 ? 2 : 1;
     this.places = new Int32Array(old.length << bits);
     this.shift -= bits;
     this.lows = grown(this.lows, this.places.length / 4);

@@ -16,7 +16,7 @@ function countBits(word: number): number {
 
 /**
  * LRU's stack (Mattson et al., 1970), as one bit per request, set while that request is its key's latest. Requests
- * come in words of 32, and a Fenwick tree holds the weights of the finished words.
+ * come in words of 32, which are the leaves of a binary tree of weights. A node is filled in when its last word is done.
  */
 class Stack {
   /** By grid step: the requests that found their key at that depth. */
@@ -25,7 +25,7 @@ class Stack {
   private readonly tree: Float64Array;
   /** By key, plus 1. */
   private readonly latest: Int32Array;
-  private total = 0;
+  private readonly leaves: number;
 
   constructor(
     private readonly trace: Trace,
@@ -34,34 +34,34 @@ class Stack {
   ) {
     this.counts = new Float64Array(grid.amounts.length);
     this.bits = new Int32Array(Math.ceil(trace.keys.length / 32));
-    this.tree = new Float64Array(this.bits.length + 1);
+    this.leaves = 2 ** Math.ceil(Math.log2(this.bits.length));
+    this.tree = new Float64Array(2 * this.leaves);
     this.latest = new Int32Array(trace.hashes.length);
   }
 
   pushWord(word: number): void {
     const { bits, latest, weights, counts, grid } = this;
     const { keys, sampleRate } = this.trace;
+    const scale = 1 / sampleRate;
     const end = Math.min(keys.length, word * 32 + 32);
     for (let request = word * 32; request < end; request++) {
       const key = keys[request];
       const weight = weights === undefined ? 1 : weights[key];
       const previous = latest[key] - 1;
       latest[key] = request + 1;
-      if (previous < 0) {
-        this.total += weight;
-      } else {
+      if (previous >= 0) {
         const home = previous >>> 5;
         let depth = this.weigh(home, bits[home] & (-1 << previous));
         bits[home] ^= 1 << previous;
-        if (home < word) {
-          depth += this.total - this.weightThrough(home);
-          this.addToWord(home, -weight);
-        }
-        counts[grid.stepAbove(depth / sampleRate)]++;
+        if (home < word) depth += this.weigh(word, bits[word]) + this.takeOut(weight, home, word);
+        counts[grid.stepAbove(depth * scale)]++;
       }
       bits[word] |= 1 << request;
     }
-    this.addToWord(word, this.weigh(word, bits[word]));
+    const { tree } = this;
+    let node = this.leaves + word;
+    tree[node] = this.weigh(word, bits[word]);
+    for (; node % 2 === 1; node >>= 1) tree[node >> 1] = tree[node - 1] + tree[node];
   }
 
   private weigh(word: number, chosen: number): number {
@@ -73,15 +73,18 @@ class Stack {
     return sum;
   }
 
-  private weightThrough(word: number): number {
-    let sum = 0;
-    for (let node = word + 1; node > 0; node &= node - 1) sum += this.tree[node];
-    return sum;
-  }
-
-  private addToWord(word: number, weight: number): void {
-    const { tree } = this;
-    for (let node = word + 1; node < tree.length; node += node & -node) tree[node] += weight;
+  /** Takes `weight` out of the word `home`, and returns the weight of the words between that and `word`. */
+  private takeOut(weight: number, home: number, word: number): number {
+    const { tree, leaves } = this;
+    let between = 0;
+    let left = leaves + home;
+    // Both climb until they are siblings. A sibling counts if it lies on the inner side, and no branch has to guess it.
+    for (let right = leaves + word; (left ^ right) !== 1; left >>= 1, right >>= 1) {
+      tree[left] -= weight;
+      between += tree[left ^ 1] * (~left & 1) + tree[right ^ 1] * (right & 1);
+    }
+    tree[left] -= weight;
+    return between;
   }
 }
 

@@ -56,8 +56,7 @@ export class TraceBuilder {
 
   /** `time` is in milliseconds, and `tenant` any number that stands for one. Fields not expected are 0. */
   add(size: number, cost: number, time: number, tenant: number): void {
-    const low = this.key.halves[0];
-    const high = this.key.halves[1];
+    const { low, high } = this.key;
     this.key.reset();
     this.requests++;
     if (this.cutShort) return;

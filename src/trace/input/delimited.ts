@@ -1,4 +1,5 @@
 import { badLine, TraceError } from '../errors.js';
+import { viewOf } from '../key-hash.js';
 import type { TraceBuilder } from '../trace-builder.js';
 import { type Amount, Amounts } from './amounts.js';
 import { type Columns, chooseColumns } from './columns.js';
@@ -38,6 +39,8 @@ export class DelimitedRows implements Reader {
   private readonly columns: Columns;
   /** The fewest cells that hold every column in use. */
   private readonly needed: number;
+  /** Of the bytes being read. */
+  private view = viewOf(Buffer.alloc(0));
   private line: number;
   private toSkip: number;
   /** The sizes and costs so far, by which a spreadsheet's row of totals is known. */
@@ -61,6 +64,7 @@ export class DelimitedRows implements Reader {
   }
 
   read(bytes: Buffer): number {
+    this.view = viewOf(bytes);
     let offset = Math.min(this.toSkip, bytes.length);
     this.toSkip -= offset;
     for (let before = -1; offset > before; ) {
@@ -104,7 +108,7 @@ export class DelimitedRows implements Reader {
 
     // Two tenants never share an entry, so the tenant is the first part of the key.
     if (columns.tenant >= 0) this.hash(bytes, columns.tenant);
-    const tenant = builder.key.halves[0];
+    const tenant = builder.key.low;
     let length = 0;
     for (let part = 0; part < columns.key.length; part++) length += this.hash(bytes, columns.key[part]);
     if (length === 0) throw badLine(this.line, `the key, in column ${quoted(this.names[columns.key[0]])}, is empty.`);
@@ -115,7 +119,7 @@ export class DelimitedRows implements Reader {
   private hash(bytes: Buffer, cell: number): number {
     const { row } = this;
     if (row.escaped) this.builder.key.addText(row.text(bytes, cell));
-    else this.builder.key.addBytes(bytes, row.starts[cell], row.ends[cell]);
+    else this.builder.key.addBytes(this.view, row.starts[cell], row.ends[cell]);
     return row.ends[cell] - row.starts[cell];
   }
 

@@ -85,7 +85,7 @@ export function jsonLines(context: ReadContext): Reader {
     };
 
     if (columns.tenant >= 0) hash(columns.tenant);
-    const tenant = builder.key.halves[0];
+    const tenant = builder.key.low;
     let length = 0;
     for (const column of columns.key) length += hash(column);
     if (length === 0) throw badLine(line, `the key, ${quoted(paths[columns.key[0]].join('.'))}, is missing or empty.`);

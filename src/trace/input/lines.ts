@@ -1,4 +1,5 @@
 import { badLine } from '../errors.js';
+import { viewOf } from '../key-hash.js';
 import type { TraceBuilder } from '../trace-builder.js';
 import type { Reader } from './reader.js';
 import { afterLineEnd, CR, LF, SPACE } from './rows.js';
@@ -8,6 +9,18 @@ const TOO_LONG = 'it is longer than the limit of 1 MB. Check that the file is te
 /** Lines per call of the loop, so that V8 optimises it as a function, early, rather than in mid-run. */
 const STRIDE = 1024;
 
+/** Passes bytes above a space, four at a time. Near the end it may stop sooner. */
+function skipPrintable(view: DataView, start: number, length: number): number {
+  let at = start;
+  for (; at + 4 <= length; at += 4) {
+    const word = view.getInt32(at, true);
+    // A byte below 0x21 borrows in the subtraction, which sets a top bit that it did not have.
+    const borrowed = (word - 0x21212121) & ~word & 0x80808080;
+    if (borrowed !== 0) return at + ((31 - Math.clz32(borrowed & -borrowed)) >> 3);
+  }
+  return at;
+}
+
 /** A key per line. Blank lines, and spaces around a key, do not count. */
 export class KeyLines implements Reader {
   private line = 1;
@@ -15,7 +28,8 @@ export class KeyLines implements Reader {
   constructor(private readonly builder: TraceBuilder) {}
 
   read(bytes: Buffer): number {
-    for (let offset = 0; offset < bytes.length; ) offset = this.readSome(bytes, offset);
+    const view = viewOf(bytes);
+    for (let offset = 0; offset < bytes.length; ) offset = this.readSome(bytes, view, offset);
     return bytes.length;
   }
 
@@ -23,18 +37,21 @@ export class KeyLines implements Reader {
     return badLine(this.line, TOO_LONG);
   }
 
-  private readSome(bytes: Buffer, offset: number): number {
+  private readSome(bytes: Buffer, view: DataView, offset: number): number {
     const { builder } = this;
     const { length } = bytes;
     let at = offset;
     for (let count = 0; count < STRIDE && at < length; count++) {
       let start = at;
-      for (let byte = bytes[at]; byte > CR || (byte !== LF && byte !== CR); ) byte = bytes[++at];
+      at = skipPrintable(view, at, length);
       let end = at;
-      while (end > start && bytes[end - 1] <= SPACE) end--;
-      while (start < end && bytes[start] <= SPACE) start++;
+      if (bytes[at] !== LF && bytes[at] !== CR) {
+        while (bytes[at] !== LF && bytes[at] !== CR) at++;
+        for (end = at; end > start && bytes[end - 1] <= SPACE; ) end--;
+        while (start < end && bytes[start] <= SPACE) start++;
+      }
       if (end > start) {
-        builder.key.addBytes(bytes, start, end);
+        builder.key.addBytes(view, start, end);
         builder.add(0, 0, 0, 0);
       }
       at = afterLineEnd(bytes, at);

@@ -1,9 +1,12 @@
 import { TraceError } from '../errors.js';
+import { viewOf } from '../key-hash.js';
 import type { ReadContext, Reader } from './reader.js';
 
 /** Little-endian: u32 seconds, u64 id, u32 size, i64 index of the next request (not needed here). */
 const RECORD_BYTES = 24;
 const ZERO = 0x30;
+/** In a 32-bit id. */
+const MOST_DIGITS = 10;
 
 /** The format has no signature, but its last field is -1, the largest i64, or a request's index. */
 export function looksLikeOracleGeneral(head: Buffer): boolean {
@@ -15,24 +18,24 @@ export function looksLikeOracleGeneral(head: Buffer): boolean {
 /** libCacheSim's binary format. An id is hashed as its decimal digits, so the same trace as text gives the same result. */
 export function oracleGeneral({ builder, options }: ReadContext): Reader {
   builder.expect((['size', 'time'] as const).filter((field) => options[field] !== 'none'));
-  const digits = Buffer.alloc(10);
+  const digits = viewOf(Buffer.alloc(MOST_DIGITS));
   const addId = (view: DataView, offset: number): void => {
     if (view.getUint32(offset + 4, true) !== 0) {
       builder.key.addText(view.getBigUint64(offset, true).toString());
       return;
     }
-    let start = digits.length;
+    let start = MOST_DIGITS;
     let rest = view.getUint32(offset, true);
     do {
-      digits[--start] = ZERO + (rest % 10);
+      digits.setUint8(--start, ZERO + (rest % 10));
       rest = Math.floor(rest / 10);
     } while (rest > 0);
-    builder.key.addBytes(digits, start, digits.length);
+    builder.key.addBytes(digits, start, MOST_DIGITS);
   };
   return {
     binary: true,
     read(bytes) {
-      const view = new DataView(bytes.buffer, bytes.byteOffset, bytes.length);
+      const view = viewOf(bytes);
       const end = bytes.length - (bytes.length % RECORD_BYTES);
       for (let offset = 0; offset < end; offset += RECORD_BYTES) {
         addId(view, offset + 4);
