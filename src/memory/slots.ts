@@ -1,3 +1,4 @@
+// biome-ignore-all lint/suspicious/noConstEnum: as literals they keep each accessor small enough for V8 to inline.
 import { detached } from '../detached.js';
 import type { Entry } from '../guard/entry.js';
 import type { Part, Parts } from '../identity/part.js';
@@ -11,29 +12,36 @@ export const SHARE = 0;
 export const COPY = 1;
 export const WHOLE_GUARD = 2;
 
-/** The compiler writes these in as literals, which keeps each accessor small enough for V8 always to inline it. */
-// biome-ignore lint/suspicious/noConstEnum: it is private to this file.
-const enum At {
-  PAGE_BITS = 8,
+const enum Size {
+  BITS = 8,
   PAGE = 256,
   MASK = 255,
-  // A slot's numbers take 48 bytes: four doubles, and four 32-bit words that overlay a fifth and a sixth.
-  DOUBLES = 6,
+}
+
+/** A slot's numbers take 48 bytes: four doubles, and four 32-bit words that overlay a fifth and a sixth. */
+const enum Double {
   FRESH_UNTIL = 0,
   POSITION = 1,
   STORED_AT = 2,
   RESOURCE = 3,
-  WORDS = 12,
+  COUNT = 6,
+}
+
+const enum Word {
   BYTES = 8,
   HITS = 9,
   SERVING = 10,
   COST = 11,
-  REFERENCES = 5,
+  COUNT = 12,
+}
+
+const enum Reference {
   VALUE = 0,
   PROMISE = 1,
   PARTITION = 2,
   KEY = 3,
   TRAITS = 4,
+  COUNT = 5,
 }
 
 /** Keeping a promise pays only for an entry that is hit again and again. */
@@ -44,73 +52,73 @@ const HITS_BEFORE_PROMISE = 4;
  * the collector would have to copy and trace each. Methods take the slot's number in the whole store.
  */
 export class Page {
-  private readonly doubles = new Float64Array(At.PAGE * At.DOUBLES);
+  private readonly doubles = new Float64Array(Size.PAGE * Double.COUNT);
   private readonly words = new Uint32Array(this.doubles.buffer);
   private readonly floats = new Float32Array(this.doubles.buffer);
-  private readonly references: unknown[] = new Array(At.PAGE * At.REFERENCES).fill(undefined);
+  private readonly references: unknown[] = new Array(Size.PAGE * Reference.COUNT).fill(undefined);
 
   freshUntil(slot: number): number {
-    return this.doubles[(slot & At.MASK) * At.DOUBLES + At.FRESH_UNTIL];
+    return this.doubles[(slot & Size.MASK) * Double.COUNT + Double.FRESH_UNTIL];
   }
 
   position(slot: number): number {
-    return this.doubles[(slot & At.MASK) * At.DOUBLES + At.POSITION];
+    return this.doubles[(slot & Size.MASK) * Double.COUNT + Double.POSITION];
   }
 
   setPosition(slot: number, position: number): void {
-    this.doubles[(slot & At.MASK) * At.DOUBLES + At.POSITION] = position;
+    this.doubles[(slot & Size.MASK) * Double.COUNT + Double.POSITION] = position;
   }
 
   resource(slot: number): number {
-    return this.doubles[(slot & At.MASK) * At.DOUBLES + At.RESOURCE];
+    return this.doubles[(slot & Size.MASK) * Double.COUNT + Double.RESOURCE];
   }
 
   setResource(slot: number, resource: number): void {
-    this.doubles[(slot & At.MASK) * At.DOUBLES + At.RESOURCE] = resource;
+    this.doubles[(slot & Size.MASK) * Double.COUNT + Double.RESOURCE] = resource;
   }
 
   bytes(slot: number): number {
-    return this.words[(slot & At.MASK) * At.WORDS + At.BYTES];
+    return this.words[(slot & Size.MASK) * Word.COUNT + Word.BYTES];
   }
 
   cost(slot: number): number {
-    return this.floats[(slot & At.MASK) * At.WORDS + At.COST];
+    return this.floats[(slot & Size.MASK) * Word.COUNT + Word.COST];
   }
 
   hits(slot: number): number {
-    return this.words[(slot & At.MASK) * At.WORDS + At.HITS];
+    return this.words[(slot & Size.MASK) * Word.COUNT + Word.HITS];
   }
 
   countHit(slot: number): void {
-    this.words[(slot & At.MASK) * At.WORDS + At.HITS]++;
+    this.words[(slot & Size.MASK) * Word.COUNT + Word.HITS]++;
   }
 
   serving(slot: number): number {
-    return this.words[(slot & At.MASK) * At.WORDS + At.SERVING];
+    return this.words[(slot & Size.MASK) * Word.COUNT + Word.SERVING];
   }
 
   value(slot: number): unknown {
-    return this.references[(slot & At.MASK) * At.REFERENCES + At.VALUE];
+    return this.references[(slot & Size.MASK) * Reference.COUNT + Reference.VALUE];
   }
 
   /** The value, already resolved. */
   promise(slot: number): Promise<unknown> {
-    const kept = this.references[(slot & At.MASK) * At.REFERENCES + At.PROMISE];
+    const kept = this.references[(slot & Size.MASK) * Reference.COUNT + Reference.PROMISE];
     return kept === undefined ? this.newPromise(slot) : (kept as Promise<unknown>);
   }
 
   /** `undefined` for a free slot. */
   partition(slot: number): Partition | undefined {
-    return this.references[(slot & At.MASK) * At.REFERENCES + At.PARTITION] as Partition | undefined;
+    return this.references[(slot & Size.MASK) * Reference.COUNT + Reference.PARTITION] as Partition | undefined;
   }
 
   /** The one part below the partition, or all parts if there are several. */
   key(slot: number): Part | Parts {
-    return this.references[(slot & At.MASK) * At.REFERENCES + At.KEY] as Part | Parts;
+    return this.references[(slot & Size.MASK) * Reference.COUNT + Reference.KEY] as Part | Parts;
   }
 
   traits(slot: number): Traits {
-    return this.references[(slot & At.MASK) * At.REFERENCES + At.TRAITS] as Traits;
+    return this.references[(slot & Size.MASK) * Reference.COUNT + Reference.TRAITS] as Traits;
   }
 
   /** A snapshot, which stays right when the slot is reused. */
@@ -120,7 +128,7 @@ export class Page {
       kind: traits.kind,
       value: this.value(slot),
       copy: traits.copy,
-      storedAt: this.doubles[(slot & At.MASK) * At.DOUBLES + At.STORED_AT],
+      storedAt: this.doubles[(slot & Size.MASK) * Double.COUNT + Double.STORED_AT],
       freshUntil: this.freshUntil(slot),
       staleWhileRevalidate: traits.staleWhileRevalidate,
       staleIfError: traits.staleIfError,
@@ -137,39 +145,39 @@ export class Page {
   }
 
   occupy(slot: number, partition: Partition, key: Part | Parts): void {
-    this.references[(slot & At.MASK) * At.REFERENCES + At.PARTITION] = partition;
-    this.references[(slot & At.MASK) * At.REFERENCES + At.KEY] = key;
-    this.words[(slot & At.MASK) * At.WORDS + At.HITS] = 0;
+    this.references[(slot & Size.MASK) * Reference.COUNT + Reference.PARTITION] = partition;
+    this.references[(slot & Size.MASK) * Reference.COUNT + Reference.KEY] = key;
+    this.words[(slot & Size.MASK) * Word.COUNT + Word.HITS] = 0;
   }
 
   write(slot: number, entry: Entry, traits: Traits): void {
     const { doubles, words, references } = this;
-    const index = slot & At.MASK;
-    doubles[index * At.DOUBLES + At.FRESH_UNTIL] = entry.freshUntil;
-    doubles[index * At.DOUBLES + At.POSITION] = entry.position;
-    doubles[index * At.DOUBLES + At.STORED_AT] = entry.storedAt;
-    doubles[index * At.DOUBLES + At.RESOURCE] = entry.resource;
-    words[index * At.WORDS + At.BYTES] = entry.bytes;
-    words[index * At.WORDS + At.SERVING] =
+    const index = slot & Size.MASK;
+    doubles[index * Double.COUNT + Double.FRESH_UNTIL] = entry.freshUntil;
+    doubles[index * Double.COUNT + Double.POSITION] = entry.position;
+    doubles[index * Double.COUNT + Double.STORED_AT] = entry.storedAt;
+    doubles[index * Double.COUNT + Double.RESOURCE] = entry.resource;
+    words[index * Word.COUNT + Word.BYTES] = entry.bytes;
+    words[index * Word.COUNT + Word.SERVING] =
       entry.value === undefined || entry.kind === 'error' || entry.dependencies.length > 0
         ? WHOLE_GUARD
         : entry.copy
           ? COPY
           : SHARE;
-    this.floats[index * At.WORDS + At.COST] = entry.cost;
-    references[index * At.REFERENCES + At.VALUE] = entry.value;
-    references[index * At.REFERENCES + At.PROMISE] = undefined;
-    references[index * At.REFERENCES + At.TRAITS] = traits;
+    this.floats[index * Word.COUNT + Word.COST] = entry.cost;
+    references[index * Reference.COUNT + Reference.VALUE] = entry.value;
+    references[index * Reference.COUNT + Reference.PROMISE] = undefined;
+    references[index * Reference.COUNT + Reference.TRAITS] = traits;
   }
 
   vacate(slot: number): void {
-    for (let i = 0; i < At.REFERENCES; i++) this.references[(slot & At.MASK) * At.REFERENCES + i] = undefined;
+    for (let i = 0; i < Reference.COUNT; i++) this.references[(slot & Size.MASK) * Reference.COUNT + i] = undefined;
   }
 
   private newPromise(slot: number): Promise<unknown> {
     if (this.hits(slot) < HITS_BEFORE_PROMISE) return Promise.resolve(this.value(slot));
     const promise = detached(() => Promise.resolve(this.value(slot)));
-    this.references[(slot & At.MASK) * At.REFERENCES + At.PROMISE] = promise;
+    this.references[(slot & Size.MASK) * Reference.COUNT + Reference.PROMISE] = promise;
     return promise;
   }
 }
@@ -182,13 +190,13 @@ export class Slots {
   private readonly free: number[] = [];
 
   page(slot: number): Page {
-    return this.pages[slot >> At.PAGE_BITS];
+    return this.pages[slot >> Size.BITS];
   }
 
   take(): number {
     const reused = this.free.pop();
     if (reused !== undefined) return reused;
-    if (this.end % At.PAGE === 0) this.pages.push(new Page());
+    if (this.end % Size.PAGE === 0) this.pages.push(new Page());
     return this.end++;
   }
 
