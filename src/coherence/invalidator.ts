@@ -9,7 +9,7 @@ import type { Link } from './link.js';
 /** Bounds the time for which one append occupies the server. */
 export const MAX_TAGS_PER_RECORD = 2048;
 /** A longer backlog is replaced by one invalidation of everything. */
-export const MAX_BACKLOG_TAGS = 500_000;
+export const MAX_BACKLOG_TAGS = 250_000;
 /** Callers hear of a failure once appends have been failing for this long. */
 const PATIENCE_MS = 1000;
 

@@ -10,6 +10,8 @@ export interface Relay {
   heal(): void;
   /** Closes every open connection, with whatever was held back. New ones are accepted. */
   drop(): void;
+  /** The open connections go silent for ever, as when a NAT forgets them. New ones work. */
+  orphan(): void;
   /** Bytes that clients have sent so far. */
   bytesSent(): number;
   stop(): Promise<void>;
@@ -17,6 +19,7 @@ export interface Relay {
 
 export async function startRelay(targetPort: number): Promise<Relay> {
   const sockets = new Map<Socket, 'requests' | 'replies'>();
+  const orphans = new WeakSet<Socket>();
   let held: 'both' | 'requests' | 'replies' | 'none' = 'none';
   let bytesSent = 0;
 
@@ -31,7 +34,7 @@ export async function startRelay(targetPort: number): Promise<Relay> {
     sockets.set(from, direction);
     from.on('data', (chunk) => {
       if (direction === 'requests') bytesSent += chunk.length;
-      to.write(chunk);
+      if (!orphans.has(from)) to.write(chunk);
     });
     from.on('error', () => {});
     from.on('close', () => {
@@ -65,6 +68,9 @@ export async function startRelay(targetPort: number): Promise<Relay> {
       apply();
     },
     drop,
+    orphan() {
+      for (const socket of sockets.keys()) orphans.add(socket);
+    },
     bytesSent: () => bytesSent,
     async stop() {
       drop();

@@ -1,0 +1,99 @@
+import { describe, expect, test } from 'vitest';
+import { CoherentTier } from '../../src/coherence/coherent-tier.js';
+import { urlDriver } from '../../src/redis/node-redis.js';
+import { RedisBackend } from '../../src/redis/redis-backend.js';
+import { until } from '../servers/redis.js';
+import { DOC, logKey, startFleet } from './fleet.fixture.js';
+
+/** The store with its limits scaled down, so that thousands of tags stand for millions. */
+function smallStore(url: string) {
+  const open = (session) => new RedisBackend(urlDriver(url), session, { generationSize: 4096, logBytes: 65_536 });
+  return { cache: { store: { connect: (host) => new CoherentTier(host, open, { timeoutMs: 1800 }) } } };
+}
+
+const tags = (from: number, count: number) => Array.from({ length: count }, (_, i) => `unrelated:${from + i}`);
+
+describe.concurrent('bookkeeping', () => {
+  test('is nothing for short-lived tagged entries', async (context) => {
+    const { redis, join } = await startFleet(context);
+    const node = await join({ definition: { ttl: '200ms', tags: ({ id }) => [`row:${id}`] } });
+    await node.docs.getMany(Array.from({ length: 500 }, (_, id) => ({ tenant: 'acme', id })));
+    await until('the entries to expire', async () => (await redis.command<string[]>('KEYS', '*')).length === 4);
+    expect(await redis.command('HLEN', logKey('tags'))).toBe(2);
+  });
+
+  test('stays bounded under endless invalidation, and what it forgets counts as invalidated', async (context) => {
+    const { redis, origin, join } = await startFleet(context);
+    const writer = await join(smallStore(redis.url));
+    const [untouched, touched] = [DOC, { tenant: 'acme', id: 8 }];
+    await Promise.all([writer.warm(untouched), writer.warm(touched)]);
+    origin.version++;
+    await writer.docs.invalidate(touched);
+    await writer.cache.invalidate({ tags: tags(0, 6000) });
+    const late = await join(smallStore(redis.url));
+    expect(await late.docs.explain(untouched)).toMatchObject({ layer: 'redis' });
+    expect(await late.docs.explain(touched)).toMatchObject({ reason: 'invalidated' });
+
+    await writer.cache.invalidate({ tags: tags(6000, 40_000) });
+    for (const part of ['tags', 'old-tags']) {
+      expect(await redis.command<number>('HLEN', logKey(part))).toBeLessThanOrEqual(4096);
+    }
+    expect(Number(await redis.command('HGET', logKey('records'), 'bytes'))).toBeLessThanOrEqual(65_536);
+    expect(await (await join(smallStore(redis.url))).version(touched)).toBe(2);
+  });
+
+  test('makes a process that has fallen behind the log drop its memory, but not Redis', async (context) => {
+    const { redis, origin, join, joinByRelay } = await startFleet(context);
+    const [writer, behind] = await Promise.all([join(smallStore(redis.url)), joinByRelay()]);
+    const other = { tenant: 'acme', id: 8 };
+    await Promise.all([behind.warm(), behind.warm(other)]);
+    behind.relay.orphan();
+    behind.relay.partition();
+    origin.version++;
+    await Promise.all([writer.docs.invalidate(DOC), writer.cache.invalidate({ tags: tags(0, 6000) })]);
+    behind.relay.heal();
+    await until('the gap', () => behind.status().counters.gaps === 1);
+    await behind.warm();
+    expect(await behind.version()).toBe(2);
+    expect(await behind.docs.getDetailed(other)).toMatchObject({ layer: 'redis', value: { version: 1 } });
+  });
+
+  test('is reconciled: dead entries and members go, and the rest stays', async (context) => {
+    const { redis, join, joinByRelay, entryKeys } = await startFleet(context);
+    const [node, crashed] = await Promise.all([join(), joinByRelay()]);
+    const docs = (tenant: string) => Array.from({ length: 300 }, (_, id) => ({ tenant, id }));
+    await node.docs.getMany(docs('kept'));
+    const [damaged, newer] = await entryKeys();
+    await node.docs.getMany(docs('gone'));
+    await node.cache.invalidate({ tenant: 'gone' });
+    await redis.command('APPEND', damaged, 'x');
+    await redis.command('SETRANGE', newer, '0', '2');
+    await redis.command('SET', 'not-ours', '1');
+    crashed.relay.partition();
+    const report = await node.store.reconcile();
+    expect(report).toEqual({ scanned: 600, invalidated: 300, corrupt: 1, otherFormat: 1, deadMembers: 1 });
+    expect(await entryKeys()).toHaveLength(299);
+    expect(await redis.command('GET', 'not-ours')).toBe('1');
+  });
+
+  test("begins a new epoch when the server's time has gone back", async (context) => {
+    const { redis, origin, join } = await startFleet(context);
+    const node = await join({ cache: { memory: false } });
+    await node.version();
+    origin.version++;
+    await redis.command('HINCRBY', logKey('state'), 'time', '60000');
+    expect(await node.version()).toBe(2);
+  });
+
+  test('begins a new epoch when the log was rolled back under the same replication id', async (context) => {
+    const { redis, origin, join } = await startFleet(context, { config: ['enable-debug-command local'] });
+    const node = await join();
+    await node.warm();
+    await redis.command('SAVE');
+    origin.version++;
+    await node.docs.invalidate(DOC);
+    await redis.command('DEBUG', 'RELOAD', 'NOSAVE');
+    await until('the new epoch', () => node.status().counters.epochs === 2);
+    expect(await (await join()).version()).toBe(2);
+  });
+});

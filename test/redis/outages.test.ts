@@ -1,0 +1,117 @@
+import { describe, expect, test } from 'vitest';
+import { until } from '../servers/redis.js';
+import { createNode, DOC, logKey, startFleet } from './fleet.fixture.js';
+
+const UNCONFIRMED = { code: 'SAFEHIT_INVALIDATION_UNCONFIRMED' };
+
+describe.concurrent('with Redis away', () => {
+  test('at start-up, reads fall through, invalidate rejects, and Redis is used once it is there', async (context) => {
+    const { redis, origin, join } = await startFleet(context);
+    await redis.kill();
+    const node = createNode(context, origin, { store: { url: redis.url } });
+    expect(await node.docs.getDetailed(DOC)).toMatchObject({ layer: 'origin', reason: 'store-unavailable' });
+    expect(node.docs.getIfFresh(DOC)).toBeUndefined();
+    await expect(node.docs.invalidate(DOC)).rejects.toMatchObject(UNCONFIRMED);
+    await until('the report', () => node.errors.length > 0);
+    expect(node.errors.map((error) => error.message)).toEqual([expect.stringContaining('ECONNREFUSED')]);
+    await redis.restart();
+    await until('the retry', () => node.status().pendingInvalidations === 0);
+    await node.cache.invalidate({ tags: ['settle'] });
+    await node.warm();
+    expect(await (await join()).docs.getDetailed(DOC)).toMatchObject({ layer: 'redis' });
+  });
+
+  test('hanging, memory stops, the breaker opens, close returns, and recovery keeps memory', async (context) => {
+    const { redis, origin, join } = await startFleet(context);
+    const [node, closing] = await Promise.all([join({ store: { timeout: 500 } }), join({ store: { timeout: 500 } })]);
+    const other = { tenant: 'acme', id: 8 };
+    await Promise.all([node.warm(), node.warm(other)]);
+    redis.signal('SIGSTOP');
+    expect(await node.version({ tenant: 'acme', id: 9 })).toBe(1);
+    await node.lapse();
+    origin.version++;
+    const { timeouts } = node.status().counters;
+    for (let i = 0; i < 50; i++) expect(await node.version()).toBe(2);
+    expect(node.status().counters.timeouts - timeouts).toBeLessThan(10);
+    await expect(node.docs.invalidate(DOC)).rejects.toMatchObject(UNCONFIRMED);
+    expect(node.status()).toMatchObject({ state: 'disconnected', pendingInvalidations: 1 });
+    const lost = expect(closing.docs.invalidate(DOC)).rejects.toMatchObject(UNCONFIRMED);
+    await closing.cache.close();
+    await lost;
+    redis.signal('SIGCONT');
+    await until('the untouched entry', () => node.docs.getIfFresh(other)?.version === 1);
+    expect(await node.version()).toBe(2);
+  });
+
+  test('for good, dead connections are replaced', async (context) => {
+    const { joinByRelay } = await startFleet(context);
+    const node = await joinByRelay();
+    await node.warm();
+    node.relay.orphan();
+    await node.lapse();
+    await node.warm();
+    expect(node.status().state).toBe('connected');
+  });
+
+  test('refusing writes, invalidate rejects, and the retry reaches the others', async (context) => {
+    const { redis, origin, join } = await startFleet(context);
+    const [writer, reader] = await Promise.all([join(), join()]);
+    await reader.warm();
+    await redis.command('CONFIG', 'SET', 'maxmemory', '1');
+    origin.version++;
+    const message = expect.stringContaining('OOM');
+    const refused = expect(writer.docs.invalidate(DOC)).rejects.toMatchObject({ ...UNCONFIRMED, message });
+    // Redis still holds the old value, and still answers reads.
+    expect(await writer.version()).toBe(2);
+    await refused;
+    await redis.command('CONFIG', 'SET', 'maxmemory', '0');
+    await until('the retry', async () => (await redis.command('HGET', logKey('state'), 'head')) !== '0');
+    await until('the new value', () => reader.version().then(() => reader.docs.getIfFresh(DOC)?.version === 2));
+  });
+
+  test('a backlog beyond its limit becomes one invalidation of everything', async (context) => {
+    const { redis, origin, join } = await startFleet(context);
+    const [writer, reader] = await Promise.all([join(), join()]);
+    await reader.warm();
+    await redis.command('CONFIG', 'SET', 'maxmemory', '1');
+    origin.version++;
+    const tags = (part: number) => Array.from({ length: 90_000 }, (_, i) => `${part}:${i}`);
+    const calls = [0, 1, 2].map((part) => writer.cache.invalidate({ tags: tags(part) }));
+    expect((await Promise.allSettled(calls)).map((call) => call.status)).toEqual(Array(3).fill('rejected'));
+    await redis.command('CONFIG', 'SET', 'maxmemory', '0');
+    await until('the new epoch', () => reader.status().counters.epochs === 2);
+    expect(await reader.version()).toBe(2);
+    expect(await redis.command<number>('HLEN', logKey('tags'))).toBeLessThan(10);
+  });
+
+  test('serveDisconnected serves for its time, labelled, and then stops', async (context) => {
+    const { redis, origin, join } = await startFleet(context);
+    const node = await join({ definition: { serveDisconnected: '3s' } });
+    await node.warm();
+    await redis.kill();
+    origin.version++;
+    let answer = await node.docs.getDetailed(DOC);
+    const readUntilNot = (reason: string) =>
+      until(`the end of ${reason}`, async () => {
+        answer = await node.docs.getDetailed(DOC);
+        return answer.reason !== reason;
+      });
+    await readUntilNot('within-ttl');
+    expect(answer).toMatchObject({ reason: 'disconnected', layer: 'memory', value: { version: 1 } });
+    await readUntilNot('disconnected');
+    expect(answer).toMatchObject({ reason: 'lease-lapsed', layer: 'origin', value: { version: 2 } });
+  });
+
+  test('a replica is never taken for the primary', async (context) => {
+    const { redis, origin, join } = await startFleet(context);
+    const other = await startFleet(context, { config: [`replicaof 127.0.0.1 ${redis.port}`] });
+    await until('the replica', async () => (await other.redis.command<string>('INFO')).includes('link_status:up'));
+    await (await join()).warm();
+    await until('the copy', async () => (await other.entryKeys()).length === 1);
+    origin.version++;
+    for (const memory of [true, false]) {
+      const node = createNode(context, origin, { store: { url: other.redis.url }, cache: { memory } });
+      expect(await node.docs.getDetailed(DOC)).toMatchObject({ reason: 'store-unavailable', value: { version: 2 } });
+    }
+  });
+});
