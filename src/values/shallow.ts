@@ -59,5 +59,9 @@ export function buildBytes(type: string, content: Uint8Array): Bytes {
 }
 
 export function copyBytes(source: Bytes): Bytes {
-  return buildBytes(byteType(source), viewBytes(source));
+  if (!Buffer.isBuffer(source)) return buildBytes(byteType(source), viewBytes(source));
+  // Also outside the pool, and V8 keeps a short one on the heap, which is several times quicker to allocate.
+  const copy = Buffer.alloc(source.length);
+  copy.set(source);
+  return copy;
 }
