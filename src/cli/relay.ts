@@ -1,0 +1,156 @@
+import { type Command, Option } from 'commander';
+import type { Pool } from 'pg';
+import { createCache } from '../cache.js';
+import { invalidOption, parseDuration } from '../options/units.js';
+import { postgresError } from '../postgres/errors.js';
+import type { Relay } from '../postgres/relay.js';
+import { hasSchema, schemaSql } from '../postgres/schema.js';
+
+interface Flags {
+  printSql?: true;
+  postgres?: string;
+  redis?: string;
+  namespace: string[];
+  salt?: string;
+  reportEvery: string;
+}
+
+/** Steps from one namespace to the next through the index, so it costs the same under any backlog. */
+const NEGLECTED_NAMESPACES = `
+  WITH RECURSIVE oldest AS (
+    (SELECT namespace, recorded_at FROM safehit.outbox ORDER BY namespace, id LIMIT 1)
+    UNION ALL
+    SELECT next.* FROM oldest, LATERAL (
+      SELECT namespace, recorded_at FROM safehit.outbox WHERE namespace > oldest.namespace ORDER BY namespace, id LIMIT 1
+    ) next
+  )
+  SELECT namespace FROM oldest WHERE namespace <> ALL ($1) AND recorded_at < now() - interval '1 minute' LIMIT 20`;
+
+/** A URL that may hold a password goes as a whole, since a mistyped one cannot be parsed to find it. */
+function withoutUrls(text: string): string {
+  return text.replace(/\w+:\/\/[^\n]*@[^\s']*|\w+:\/\/[^\n]*password=[^\n]*/gi, '<URL>');
+}
+
+function describe(error: unknown): string {
+  const { message, code, cause } = error as Error & { code?: string };
+  const text = withoutUrls(message || code || String(error));
+  return cause === undefined || text.includes(describe(cause)) ? text : `${text} (${describe(cause)})`;
+}
+
+function printError(error: unknown): void {
+  console.error(`safehit: ${describe(error)}`);
+}
+
+function requireUrl(url: string | undefined, schemes: RegExp, flag: string, variable: string, kind: string): string {
+  if (url !== undefined && schemes.test(url)) return url;
+  throw invalidOption(`${flag} (or ${variable})`, `the URL of the application's ${kind}`);
+}
+
+function printStatus(namespace: string, relay: Relay): void {
+  const { state, lagMs, backlog, delivered, setAside, failures } = relay.stats();
+  const figures = `lag_ms=${Math.round(lagMs)} backlog=${backlog} delivered=${delivered} set_aside=${setAside}`;
+  console.log(`namespace=${JSON.stringify(namespace)} state=${state} ${figures} failures=${failures}`);
+}
+
+async function warnOfNeglect(pool: Pool, served: readonly string[]): Promise<void> {
+  const { rows } = await pool.query<{ namespace: string }>(NEGLECTED_NAMESPACES, [served]);
+  for (const { namespace } of rows) {
+    const name = JSON.stringify(namespace);
+    console.error(`safehit: rows of namespace ${name} have waited over a minute, and it is not in --namespace.`);
+  }
+}
+
+async function requireSchema(pool: Pool): Promise<void> {
+  const found = await hasSchema(pool).catch((error: Error & { code?: string }) => {
+    throw Object.assign(new Error(`PostgreSQL: ${describe(error)}`), { code: error.code ?? 'SAFEHIT_INVALID_OPTION' });
+  });
+  if (found) return;
+  throw postgresError(
+    'SAFEHIT_SCHEMA_MISMATCH',
+    'This database has no safehit schema. If it is the right one, run: safehit relay --print-sql | psql "$DATABASE_URL"',
+  );
+}
+
+async function relay(flags: Flags): Promise<void> {
+  const postgres = requireUrl(
+    flags.postgres,
+    /^postgres(ql)?:\/\//,
+    '--postgres',
+    'DATABASE_URL',
+    'PostgreSQL primary',
+  );
+  const url = requireUrl(flags.redis, /^rediss?:\/\//, '--redis', 'REDIS_URL', 'Redis');
+  const reportMs = parseDuration(flags.reportEvery, '--report-every');
+  if (reportMs < 100 || reportMs > 864e5) throw invalidOption('--report-every', 'from 100ms to 1d');
+  const namespaces = [...new Set(flags.namespace)];
+  const secret = process.env.SAFEHIT_SECRET;
+
+  // Loaded late, so that --print-sql and --help work without the optional peers.
+  const [{ default: pg }, { redisStore }, { Fleet }, { Relay }] = await Promise.all([
+    import('pg'),
+    import('../redis/index.js'),
+    import('../postgres/fleet.js'),
+    import('../postgres/relay.js'),
+  ]);
+  const pool = new pg.Pool({
+    connectionString: postgres,
+    max: namespaces.length + 1,
+    connectionTimeoutMillis: 10_000,
+    query_timeout: 30_000,
+    application_name: 'safehit relay',
+  }).on('error', () => {}); // An idle connection was lost, and the pool opens another.
+
+  const fleets: InstanceType<typeof Fleet>[] = [];
+  try {
+    await requireSchema(pool);
+    for (const namespace of namespaces) {
+      const store = redisStore({ url, ...(secret !== undefined && { secret }), onError: printError });
+      const fleet = new Fleet(createCache({ memory: false, store, namespace, salt: flags.salt }));
+      fleets.push(fleet);
+      await fleet.checkAgainst(pool);
+    }
+    const relays = fleets.map(
+      (fleet) => new Relay(pool, fleet, (error) => console.error(`safehit: ${fleet.namespace}: ${describe(error)}`)),
+    );
+    const printAll = (): void => relays.forEach((each, i) => void printStatus(namespaces[i], each));
+    const reports = setInterval(() => {
+      printAll();
+      warnOfNeglect(pool, namespaces).catch(() => {}); // The relays report an outage.
+    }, reportMs);
+    const stopped = untilSignal();
+    printAll();
+    await stopped;
+    clearInterval(reports);
+    await Promise.all(relays.map((each) => each.close()));
+    printAll();
+  } finally {
+    await Promise.all([pool.end(), ...fleets.map((fleet) => fleet.cache.close())]);
+  }
+}
+
+/** A second signal finds no listener and ends the process at once, which loses nothing either. */
+function untilSignal(): Promise<void> {
+  return new Promise((resolve) => {
+    const stop = (): void => {
+      process.off('SIGINT', stop).off('SIGTERM', stop);
+      resolve();
+    };
+    process.on('SIGINT', stop).on('SIGTERM', stop);
+  });
+}
+
+export function configure(command: Command): void {
+  command
+    .addOption(new Option('--postgres <url>', 'the database that holds the outbox').env('DATABASE_URL'))
+    .addOption(new Option('--redis <url>', "the application's store").env('REDIS_URL'))
+    .option('--namespace <name...>', 'the cache namespaces to serve', ['default'])
+    .addOption(new Option('--salt <text>', "the caches' salt, if they have one").env('SAFEHIT_SALT'))
+    .option('--report-every <duration>', 'how often to print the lag and the backlog', '10s')
+    .option('--print-sql', 'print the schema and exit')
+    .addHelpText('after', "\nIf the application's store has a secret, set SAFEHIT_SECRET to it.")
+    .configureOutput({ outputError: (text, write) => write(withoutUrls(text)) })
+    .action(async (flags: Flags) => {
+      if (flags.printSql) process.stdout.write(schemaSql);
+      else await relay(flags);
+    });
+}

@@ -1,0 +1,171 @@
+import type { Pool } from 'pg';
+import type { Clock, Timer } from '../clock.js';
+import { SafehitError } from '../errors.js';
+import { run } from './connection.js';
+import { type ErrorListener, postgresError } from './errors.js';
+import { type Backlog, Pump, type PumpStats } from './pump.js';
+
+const FIRST_RETRY_MS = 100;
+const LONGEST_RETRY_MS = 30_000;
+/** A claim lasts this many timeouts, which leaves an aborted call time to die before its key is tried again. */
+const TIMEOUTS_PER_CLAIM = 2;
+
+/** One key's latest write, as the sink gets it. */
+export interface SinkWrite<Value> {
+  readonly key: string;
+  readonly value: Value;
+  /** Grows with every write to the key. A sink that ignores lower numbers is safe even from a call that arrives late. */
+  readonly sequence: number;
+  /** The same each time this write is handed over. It is the writer's own, if one was given. */
+  readonly idempotencyKey: string;
+  /** Aborts at the journal's `timeout`. */
+  readonly signal: AbortSignal;
+}
+
+export interface FlusherSettings<Value> {
+  readonly name: string;
+  readonly sink: (write: SinkWrite<Value>) => unknown;
+  readonly concurrency: number;
+  readonly timeoutMs: number;
+  readonly delayMs: number;
+}
+
+export interface FlusherStats extends PumpStats {
+  /** Writes that the sink took from this process. */
+  readonly delivered: number;
+  /** Calls of the sink that threw or timed out. The write stays in the journal and is tried again. */
+  readonly sinkFailures: number;
+  readonly inFlight: number;
+}
+
+interface ClaimedRow {
+  key: string;
+  value: string;
+  sequence: string;
+  idempotency_key: string;
+  attempts: string;
+  claim: string;
+  claimed_at: string;
+}
+
+const CLAIM = `
+  UPDATE safehit.journal SET claim = $2, due_at = now() + $3 * interval '1 ms', attempts = attempts + 1
+  WHERE journal = $1 AND key = ANY (ARRAY(
+    SELECT key FROM safehit.journal WHERE journal = $1 AND due_at <= now()
+    ORDER BY due_at LIMIT $4 FOR UPDATE SKIP LOCKED))
+  RETURNING key, value::text, sequence::text, idempotency_key, attempts::text, claim,
+            to_json(now()) #>> '{}' AS claimed_at`;
+
+const STILL_MINE = 'journal = $1 AND key = $2 AND claim = $3';
+
+/**
+ * Hands a journal's rows to its sink. A sink is slow, so a row is claimed by a lease rather than by a lock: writers can
+ * replace its value meanwhile, and the claim outlives a restart of PostgreSQL, as the call to the sink does.
+ */
+export class Flusher<Value> {
+  private readonly pump: Pump;
+  private readonly calls = new Set<Promise<void>>();
+  private readonly totals = { delivered: 0, sinkFailures: 0 };
+
+  constructor(
+    private readonly pool: Pool,
+    private readonly clock: Clock,
+    private readonly report: ErrorListener,
+    private readonly settings: FlusherSettings<Value>,
+  ) {
+    this.pump = new Pump({ step: () => this.claim(), survey: () => this.survey() }, clock, report, () => pool.ending);
+  }
+
+  wake(): void {
+    this.pump.wake();
+  }
+
+  stats(): FlusherStats {
+    return { ...this.pump.stats(), ...this.totals, inFlight: this.calls.size };
+  }
+
+  async close(): Promise<void> {
+    await this.pump.close();
+    await Promise.all(this.calls);
+  }
+
+  private async claim(): Promise<'some' | 'none'> {
+    const { name, concurrency, timeoutMs } = this.settings;
+    const room = concurrency - this.calls.size;
+    if (room === 0) return 'none';
+    // Counted from before the claim is asked for, so that it ends before the claim does.
+    const deadline = this.clock.now() + timeoutMs;
+    const values = [name, this.clock.token(), TIMEOUTS_PER_CLAIM * timeoutMs, room];
+    const { rows } = await run<ClaimedRow>(this.pool, CLAIM, values);
+    for (const row of rows) {
+      const call = this.deliver(row, deadline)
+        .catch(this.report) // The claim lapses, and the write is handed over again.
+        .then(() => {
+          this.calls.delete(call);
+          this.wake();
+        });
+      this.calls.add(call);
+    }
+    return rows.length > 0 ? 'some' : 'none';
+  }
+
+  private async deliver(row: ClaimedRow, deadline: number): Promise<void> {
+    // After a long pause, another process may have the key by now.
+    if (this.clock.now() >= deadline) return;
+    const mine = [this.settings.name, row.key, row.claim];
+    const timeout = new AbortController();
+    try {
+      await this.callSink(row, deadline, timeout);
+    } catch (cause) {
+      this.totals.sinkFailures++;
+      const message = `The sink of journal "${this.settings.name}" failed on attempt ${row.attempts} at a write, which stays in the journal.`;
+      // A key that keeps failing is reported ever more rarely.
+      if (Number.isInteger(Math.log2(Number(row.attempts)))) {
+        this.report(postgresError('SAFEHIT_SINK_FAILED', message, { cause }));
+      }
+      // A call that timed out may yet take effect, so its key stays claimed.
+      if (timeout.signal.aborted) return;
+      const retryMs = Math.min(FIRST_RETRY_MS * 2 ** (Number(row.attempts) - 1), LONGEST_RETRY_MS);
+      const retry = `UPDATE safehit.journal SET claim = NULL, due_at = now() + $4 * interval '1 ms' WHERE ${STILL_MINE}`;
+      await run(this.pool, retry, [...mine, retryMs * (0.5 + this.clock.random() / 2)]);
+      return;
+    }
+
+    this.totals.delivered++;
+    const done = `DELETE FROM safehit.journal WHERE ${STILL_MINE} AND sequence = $4`;
+    if ((await run(this.pool, done, [...mine, row.sequence])).rowCount === 1) return;
+    // The key was written again during the call.
+    const next = `UPDATE safehit.journal
+      SET claim = NULL, attempts = 0, pending_since = $4, due_at = $4::timestamptz + $5 * interval '1 ms'
+      WHERE ${STILL_MINE}`;
+    await run(this.pool, next, [...mine, row.claimed_at, this.settings.delayMs]);
+  }
+
+  private async callSink(row: ClaimedRow, deadline: number, timeout: AbortController): Promise<void> {
+    let timer: Timer | undefined;
+    const timedOut = new Promise<never>((_resolve, reject) => {
+      timer = this.clock.after(deadline - this.clock.now(), () => {
+        timeout.abort(new SafehitError('SAFEHIT_TIMEOUT', `The sink took longer than ${this.settings.timeoutMs} ms.`));
+        reject(timeout.signal.reason);
+      });
+    });
+    try {
+      const { key, idempotency_key: idempotencyKey } = row;
+      const value: Value = JSON.parse(row.value);
+      const write = { key, value, sequence: Number(row.sequence), idempotencyKey, signal: timeout.signal };
+      await Promise.race([this.settings.sink(write), timedOut]);
+    } finally {
+      timer?.cancel();
+    }
+  }
+
+  private async survey(): Promise<Backlog> {
+    const { rows } = await run<{ count: string; age: string | null }>(
+      this.pool,
+      `SELECT count(*)::text, (1000 * extract(epoch FROM clock_timestamp() - min(pending_since)))::text AS age
+       FROM safehit.journal WHERE journal = $1`,
+      [this.settings.name],
+    );
+    return { rows: Number(rows[0].count), oldestAgeMs: Number(rows[0].age) };
+  }
+}

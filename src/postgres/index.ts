@@ -1,0 +1,23 @@
+export type { ErrorListener, PostgresErrorCode } from './errors.js';
+export type { SinkWrite } from './flusher.js';
+export type { Journal, JournalOptions, JournalStats } from './journal.js';
+export { type Outbox, type OutboxOptions, openOutbox } from './outbox.js';
+export {
+  type ReconcileOptions,
+  type ReconcileReport,
+  type ReconcilerOptions,
+  reconcile,
+  startReconciler,
+} from './reconcile.js';
+export type { Relay, RelayStats } from './relay.js';
+export {
+  type Revision,
+  type RevisionEvent,
+  type RevisionEvents,
+  type RevisionEventsOptions,
+  type RevisionEventsStats,
+  revisionEvents,
+} from './revision-events.js';
+export { schemaSql } from './schema.js';
+export type { Committed, Transaction, TransactionOptions } from './transaction.js';
+export { type TriggerOptions, triggerSql } from './trigger.js';

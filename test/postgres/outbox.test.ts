@@ -1,0 +1,171 @@
+import { sql } from 'drizzle-orm';
+import { drizzle } from 'drizzle-orm/node-postgres';
+import { integer, pgTable } from 'drizzle-orm/pg-core';
+import fc from 'fast-check';
+import { describe, expect, test } from 'vitest';
+import { createCache } from '../../src/index.js';
+import { openOutbox, schemaSql, triggerSql } from '../../src/postgres/index.js';
+import { bump, cached, newSite, poolOn, useServers } from './site.fixture.js';
+
+useServers();
+
+/** A database with the schema and no relay, so that what was recorded can be looked at. */
+async function quietSite() {
+  const site = await newSite();
+  await site.pool.query(schemaSql);
+  const take = async () => {
+    const { rows } = await site.pool.query('DELETE FROM safehit.outbox RETURNING tags');
+    return rows.flatMap((row) => row.tags).sort();
+  };
+  return { ...site, take };
+}
+
+describe('recording', () => {
+  test('a commit invalidates, and a rollback does not', async () => {
+    const site = await newSite();
+    const { outbox, documents } = await site.app();
+    const client = await site.session();
+    for (const [id, ending] of [
+      [1, 'ROLLBACK'],
+      [2, 'COMMIT'],
+    ] as const) {
+      await cached(documents, { id });
+      await client.query('BEGIN');
+      await bump(client, id);
+      await outbox.record(client, documents.tagsFor({ id }));
+      await client.query(ending);
+    }
+    await site.drained();
+    expect(documents.getIfFresh({ id: 1 })).toBe(0);
+    expect(await documents.get({ id: 2 })).toBe(1);
+  });
+
+  test("works through an ORM's transaction", async () => {
+    const site = await newSite();
+    const { documents } = await site.app();
+    const table = pgTable('documents', { id: integer(), version: integer() });
+    await cached(documents, { id: 1 });
+    const write = (end) =>
+      drizzle(site.pool).transaction(async (tx) => {
+        await tx.update(table).set({ version: 5 });
+        await tx.execute(sql`SELECT safehit.invalidate(${sql.param(documents.tagsFor({ id: 1 }))})`);
+        end(tx);
+      });
+    await expect(write((tx) => tx.rollback())).rejects.toThrow('Rollback');
+    await site.drained();
+    expect(documents.getIfFresh({ id: 1 })).toBe(0);
+    await write(() => {});
+    await site.drained();
+    expect(await documents.get({ id: 1 })).toBe(5);
+  });
+
+  test('a role needs only USAGE on the schema to record, and cannot delete', async () => {
+    const site = await quietSite();
+    const client = await site.session();
+    await client.query('CREATE ROLE author; GRANT USAGE ON SCHEMA safehit TO author; SET ROLE author');
+    await client.query("SELECT safehit.invalidate(ARRAY['a'])");
+    await expect(client.query('DELETE FROM safehit.outbox')).rejects.toThrow('permission denied');
+    expect(await site.take()).toEqual(['a']);
+  });
+
+  test.each(["ARRAY['a' || NULL]", "ARRAY['']", "ARRAY[repeat('x', 1025)]", 'NULL', "ARRAY['a'], NULL"])(
+    'safehit.invalidate(%s) fails the transaction',
+    async (args) => {
+      const { pool } = await quietSite();
+      await expect(pool.query(`SELECT safehit.invalidate(${args})`)).rejects.toMatchObject({ code: '22023' });
+    },
+  );
+
+  test('every tag of a large call is recorded', async () => {
+    const site = await quietSite();
+    const tags = Array.from({ length: 2501 }, (_, i) => `"tag", {${i}} \\ 猫`);
+    await site.pool.query('SELECT safehit.invalidate($1)', [tags]);
+    expect(await site.take()).toEqual(tags.sort());
+  });
+
+  test('refuses a pool, and a tag that would not arrive unchanged', async () => {
+    const site = await newSite();
+    const { outbox } = await site.app();
+    await expect(outbox.record(site.pool as never, ['a'])).rejects.toThrow('not a pool');
+    for (const tag of ['a\0', '\ud83d', '']) {
+      await expect(outbox.record(await site.session(), [tag])).rejects.toMatchObject({ code: 'SAFEHIT_INVALID_TAG' });
+    }
+  });
+});
+
+describe('the schema', () => {
+  test('may be run again and concurrently, and keeps the rows', async () => {
+    const site = await newSite();
+    await Promise.all(Array.from({ length: 6 }, () => site.pool.query(schemaSql)));
+    await site.pool.query("SELECT safehit.invalidate(ARRAY['a'])");
+    await site.pool.query(schemaSql);
+    expect(await site.count('safehit.outbox')).toBe(1);
+  });
+
+  test('of a later release is refused', async () => {
+    const site = await quietSite();
+    await site.pool.query('INSERT INTO safehit.schema_version VALUES (2)');
+    await expect(site.app()).rejects.toMatchObject({ code: 'SAFEHIT_SCHEMA_MISMATCH' });
+  });
+});
+
+test('openOutbox refuses a cache that reaches no other process, and a pool that the relay would exhaust', async () => {
+  const { pool, url } = await newSite();
+  const cache = createCache();
+  await expect(openOutbox({ pool, cache })).rejects.toThrow('singleProcess');
+  await expect(openOutbox({ pool, cache, singleProcess: true, relay: false })).rejects.toThrow('singleProcess');
+  await expect(openOutbox({ pool: poolOn(url, { max: 1 }), cache, singleProcess: true })).rejects.toThrow(
+    'two connections',
+  );
+});
+
+describe('triggers', () => {
+  test('record the old and new tags of every kind of write, without those of null columns', async () => {
+    const { pool, take } = await quietSite();
+    await pool.query('DELETE FROM documents');
+    await pool.query(triggerSql({ table: 'documents', tags: ['replaced:{id}'] }));
+    await pool.query(triggerSql({ table: 'public.documents', tags: ['document:{id}', 'owner:{owner}'] }));
+    const steps = {
+      "INSERT INTO documents VALUES (1, 0, 'a'), (2, 0, NULL)": ['document:1', 'document:2', 'owner:a'],
+      "UPDATE documents SET owner = 'b' WHERE id = 1": ['document:1', 'owner:a', 'owner:b'],
+      'DELETE FROM documents WHERE id = 2': ['document:2'],
+      'TRUNCATE documents': ['document:1', 'owner:b'],
+    };
+    for (const [statement, tags] of Object.entries(steps)) {
+      await pool.query(statement);
+      expect(await take()).toEqual(tags);
+    }
+  });
+
+  test('fire for a partition that is named directly, and take quoted names', async () => {
+    const { pool, take } = await quietSite();
+    await pool.query(`CREATE TABLE "Log's %s" ("Key" int, tag text) PARTITION BY LIST ("Key");
+      CREATE TABLE part PARTITION OF "Log's %s" DEFAULT`);
+    await pool.query(triggerSql({ table: `"Log's %s"`, tags: ['{tag}:{Key}'] }));
+    for (const statement of ["INSERT INTO part VALUES (1, 'log')", 'TRUNCATE part']) {
+      await pool.query(statement);
+      expect(await take()).toEqual(['log:1']);
+    }
+  });
+
+  test('a misspelt column or table fails when attaching, and writes go on', async () => {
+    const { pool } = await quietSite();
+    await expect(pool.query(triggerSql({ table: 'documents', tags: ['{ownr}'] }))).rejects.toThrow('ownr');
+    await expect(pool.query(triggerSql({ table: 'documnts', tags: ['{id}'] }))).rejects.toThrow('documnts');
+    expect(() => triggerSql({ table: 'documents', tags: ['document:{id'] })).toThrow('balanced');
+    expect((await bump(pool, 1)).rowCount).toBe(1);
+  });
+
+  test('any text in a template or a namespace stays text', async () => {
+    const { pool } = await quietSite();
+    const unit = fc.constantFrom("'", '"', '\\', '$$', '%', '%s', '{', '}', ';', '--', '\n', 'é', '😀', 'a');
+    const text = fc.string({ unit, minLength: 1 });
+    const staysText = fc.asyncProperty(text, text, async (prefix, namespace) => {
+      await pool.query(triggerSql({ table: 'documents', tags: [`${prefix.replace(/[{}]/g, '$&$&')}{id}`], namespace }));
+      await bump(pool, 7);
+      const { rows } = await pool.query('DELETE FROM safehit.outbox RETURNING namespace, tags');
+      expect(rows).toContainEqual({ namespace, tags: [`${prefix}7`] });
+    });
+    await fc.assert(staysText, { seed: 5, numRuns: 40 });
+  });
+});
