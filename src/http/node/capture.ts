@@ -1,0 +1,197 @@
+import { EventEmitter } from 'node:events';
+import type { OutgoingHttpHeader, OutgoingHttpHeaders, ServerResponse } from 'node:http';
+import { PassThrough } from 'node:stream';
+import { SafehitError } from '../../errors.js';
+import type { OriginResponse } from '../origin.js';
+import { type Message, NO_BYTES } from '../rules/answers.js';
+import { governsCaching, hasNoBody, headOf, type ResponseHead } from '../rules/fields.js';
+import { isSafe } from '../rules/request.js';
+import { type Outlet, send } from './messages.js';
+
+type Chunk = string | Uint8Array;
+type Done = (error?: Error | null) => void;
+type HeadFields = OutgoingHttpHeaders | OutgoingHttpHeader[];
+
+/**
+ * Takes what a handler writes to a response, so that the cache decides what the client gets: that, a stored response
+ * that a 304 confirmed, or a stale one in place of an error. To the handler the response behaves as usual.
+ */
+export class Capture {
+  readonly response: Promise<OriginResponse>;
+  private resolve!: (response: OriginResponse) => void;
+  private readonly outlet: Outlet;
+  /** The fields that earlier middleware had set. */
+  private readonly earlier: OutgoingHttpHeaders;
+  private head: ResponseHead | undefined;
+  private stream: PassThrough | undefined;
+  private ended = false;
+  private sending = false;
+  private relayingDrain = false;
+
+  constructor(private readonly res: ServerResponse) {
+    this.earlier = structuredClone(res.getHeaders());
+    this.outlet = this.takeOver();
+    this.response = new Promise((resolve, reject) => {
+      this.resolve = resolve;
+      res.once('close', () => {
+        // A write goes on without its client, and must invalidate when it is done, not before.
+        if (this.ended || !isSafe(res.req.method ?? 'GET')) return;
+        this.stream?.destroy(clientGone());
+        reject(clientGone());
+      });
+    });
+  }
+
+  /** Sends the cache's answer in place of what the handler wrote. */
+  deliver(message: Message): void {
+    const { res, earlier } = this;
+    for (const name of res.getHeaderNames()) {
+      if (name in earlier && !governsCaching(name)) continue;
+      // Removing these would also switch off Node's own.
+      if (name !== 'date' && name !== 'connection') res.removeHeader(name);
+    }
+    res.statusMessage &&= '';
+    send(res, message, this.outlet);
+    // A stale response stood in for a handler that is still at work, and that must not fail when it sets a field.
+    if (this.head === undefined)
+      Object.assign(res, { setHeader: () => res, appendHeader: () => res, removeHeader() {} });
+  }
+
+  private takeOver(): Outlet {
+    const { res } = this;
+    const { writeHead, write, end, flushHeaders, on } = res;
+    const actual = (name: string): boolean => Reflect.get(Object.getPrototypeOf(res), name, res);
+    Object.defineProperties(res, {
+      headersSent: {
+        configurable: true,
+        get: () => actual('headersSent') || (!this.sending && this.head !== undefined),
+      },
+      writableEnded: { configurable: true, get: () => actual('writableEnded') || (!this.sending && this.ended) },
+    });
+    Object.assign(res, {
+      writeHead: (status: number, text?: string | HeadFields, fields?: HeadFields) =>
+        typeof text === 'string'
+          ? this.writeHead(status, text, fields)
+          : this.writeHead(status, undefined, fields ?? text),
+      flushHeaders: () => this.implicitHead(),
+      write: (chunk: Chunk, encoding?: BufferEncoding | Done, done?: Done) =>
+        typeof encoding === 'function' ? this.write(chunk, undefined, encoding) : this.write(chunk, encoding, done),
+      end: (...args: unknown[]) => this.end(args),
+      // Compression middleware diverts these listeners to its own stream, whose pace is not the handler's.
+      on: (event: string, listener: () => void) =>
+        (event === 'drain' ? EventEmitter.prototype.on : on).call(res, event, listener),
+    });
+    // Earlier middleware that wraps these methods must see the real state of the response.
+    const call = <T>(method: (...args: never[]) => T, ...args: unknown[]): T => {
+      const before = this.sending;
+      this.sending = true;
+      try {
+        return Reflect.apply(method, res, args);
+      } finally {
+        this.sending = before;
+      }
+    };
+    return {
+      writeHead: (status, text, fields) =>
+        text ? call(writeHead, status, text, fields) : call(writeHead, status, fields),
+      write: (chunk) => call(write, chunk),
+      end: (chunk) => call(end, chunk),
+      flushHeaders: () => call(flushHeaders),
+      on: (event, listener) => call(on, event, () => this.relayingDrain || listener()),
+    };
+  }
+
+  private writeHead(status: number, text: string | undefined, fields: HeadFields | undefined): ServerResponse {
+    const { res } = this;
+    if (this.head !== undefined)
+      throw Object.assign(new Error('The head was already written.'), { code: 'ERR_HTTP_HEADERS_SENT' });
+    if (!(status >= 100 && status <= 999)) throw new RangeError(`Invalid status code: ${status}`);
+    if (Array.isArray(fields)) setLines(res, fields);
+    else for (const [name, value] of Object.entries(fields ?? {})) res.setHeader(name, value as OutgoingHttpHeader);
+    res.statusCode = status;
+    const statusText = text ?? (res.req.httpVersionMajor > 1 ? '' : res.statusMessage) ?? '';
+    const head = headOf(Number(status), statusText, this.handlersLines());
+    this.head = head;
+    // A body that is complete within this turn needs no stream.
+    queueMicrotask(() => this.ended || this.resolve({ ...head, body: this.open() }));
+    return res;
+  }
+
+  /** Leaves out what earlier middleware set, such as a request id: it sets that again for every request. */
+  private *handlersLines(): Iterable<[string, string]> {
+    for (const [name, value] of Object.entries(this.res.getHeaders())) {
+      if (name in this.earlier && String(this.earlier[name]) === String(value) && !governsCaching(name)) continue;
+      for (const line of [value].flat()) yield [name, String(line)];
+    }
+  }
+
+  /** Through the response, so that later middleware that hooks `writeHead` adds its fields first. */
+  private implicitHead(): void {
+    if (this.head === undefined) this.res.writeHead(this.res.statusCode);
+  }
+
+  private open(): PassThrough {
+    if (this.stream !== undefined) return this.stream;
+    const stream = new PassThrough();
+    const drain = (): void => {
+      this.relayingDrain = true;
+      this.res.emit('drain');
+      this.relayingDrain = false;
+    };
+    this.stream = stream.on('drain', drain).on('error', () => {});
+    if (this.head !== undefined) this.resolve({ ...this.head, body: stream });
+    return stream;
+  }
+
+  private write(chunk: Chunk, encoding: BufferEncoding | undefined, done: Done | undefined): boolean {
+    this.implicitHead();
+    const stream = this.open();
+    if (!stream.destroyed && !this.ended) return stream.write(copyOf(chunk, encoding), done);
+    if (done) queueMicrotask(done);
+    return true;
+  }
+
+  private end(args: unknown[]): ServerResponse {
+    const { res } = this;
+    const done = args.find((arg): arg is Done => typeof arg === 'function');
+    const [chunk, encoding] = args.filter((arg) => arg !== done) as [Chunk | null | undefined, BufferEncoding?];
+    if (done) res.once('finish', done);
+    if (this.ended) return res;
+    const last = typeof chunk === 'string' ? Buffer.from(chunk, encoding) : (chunk ?? NO_BYTES);
+    if (!(last instanceof Uint8Array)) throw new TypeError('A response body must be a string or bytes.');
+    this.implicitHead();
+    this.ended = true;
+    if (this.stream !== undefined) this.stream.end(last);
+    else if (this.head !== undefined) this.resolve({ ...measured(this.head, last, res), body: last });
+    return res;
+  }
+}
+
+export function clientGone(): Error {
+  return new SafehitError('SAFEHIT_HTTP_CLIENT_GONE', 'The connection closed before the response was complete.');
+}
+
+/** A handler may fill its buffer again once a write has called back. */
+function copyOf(chunk: Chunk, encoding: BufferEncoding | undefined): Buffer {
+  return typeof chunk === 'string' ? Buffer.from(chunk, encoding) : Buffer.from(chunk);
+}
+
+/** Node gives a body that comes in one piece its length. */
+function measured(head: ResponseHead, body: Uint8Array, res: ServerResponse): ResponseHead {
+  const { status, fields } = head;
+  if (hasNoBody(status) || res.req.method === 'HEAD' || 'transfer-encoding' in fields || 'trailer' in fields)
+    return head;
+  return { ...head, fields: { 'content-length': String(body.length), ...fields } };
+}
+
+/** `writeHead` takes `[name, value, ...]` or `[[name, value], ...]`, in which a name may repeat. */
+function setLines(res: ServerResponse, list: OutgoingHttpHeader[]): void {
+  const flat = Array.isArray(list[0]) ? list.flat() : list;
+  const seen = new Set<string>();
+  for (let i = 0; i < flat.length; i += 2) {
+    const name = String(flat[i]).toLowerCase();
+    const before = seen.has(name) ? [res.getHeader(name) ?? []] : [];
+    res.setHeader(name, [...before, flat[i + 1]].flat().map(String));
+    seen.add(name);
+  }
+}

@@ -1,0 +1,57 @@
+import type { IncomingMessage, OutgoingHttpHeaders, ServerResponse } from 'node:http';
+import { finished, type Readable } from 'node:stream';
+import type { TLSSocket } from 'node:tls';
+import { toReadable } from '../recording.js';
+import type { Message } from '../rules/answers.js';
+import { tokensOf } from '../rules/fields.js';
+import { type Audience, CacheRequest } from '../rules/request.js';
+
+/** The part of a response that sends, apart from whatever a capture has put in its place. */
+export interface Outlet {
+  writeHead(status: number, statusText: string | undefined, fields: OutgoingHttpHeaders): unknown;
+  write(chunk: Uint8Array): boolean;
+  end(chunk?: Uint8Array): unknown;
+  flushHeaders(): void;
+  on(event: 'drain', listener: () => void): unknown;
+}
+
+export function requestOf(req: IncomingMessage, target: string, audience: Audience): CacheRequest {
+  const { headers } = req;
+  const scheme = (req.socket as TLSSocket | null)?.encrypted ? 'https' : 'http';
+  // Over HTTP/2 the application may read either field.
+  const authority = headers[':authority'];
+  const host = authority === undefined ? headers.host : headers.host ? `${authority} ${headers.host}` : `${authority}`;
+  return new CacheRequest(req.method ?? 'GET', scheme, host ?? '', target, headers, audience);
+}
+
+export function send(res: ServerResponse, message: Message, outlet: Outlet = res): void {
+  const { status, statusText, body } = message;
+  outlet.writeHead(status, res.req.httpVersionMajor > 1 ? undefined : statusText || undefined, fieldsFor(res, message));
+  if (body instanceof Uint8Array) outlet.end(body);
+  else stream(toReadable(body), res, outlet);
+}
+
+/** Earlier middleware may have varied this very response, by `Origin` for instance. Its `Vary` must survive. */
+function fieldsFor(res: ServerResponse, { fields, cookies }: Message): OutgoingHttpHeaders {
+  const earlier = fields.vary === undefined ? undefined : res.getHeader('vary');
+  if (earlier === undefined && cookies.length === 0) return fields;
+  const sent: OutgoingHttpHeaders = { ...fields };
+  if (cookies.length > 0) sent['set-cookie'] = [...cookies];
+  if (earlier !== undefined) {
+    const listed = tokensOf(fields.vary);
+    sent.vary = [fields.vary, ...tokensOf(String(earlier)).filter((name) => !listed.includes(name))].join(', ');
+  }
+  return sent;
+}
+
+function stream(body: Readable, res: ServerResponse, outlet: Outlet): void {
+  // Breaking the connection is the only way to tell a client that its body is not whole.
+  finished(body, { writable: false }, (error) => (error ? res.destroy() : outlet.end()));
+  if (res.destroyed) body.destroy();
+  res.once('close', () => body.destroy());
+  if (body.readableLength === 0) outlet.flushHeaders();
+  outlet.on('drain', () => body.resume());
+  body.on('data', (chunk: Uint8Array) => {
+    if (!outlet.write(chunk)) body.pause();
+  });
+}

@@ -1,0 +1,29 @@
+import type { Message } from './rules/answers.js';
+import type { Refusal } from './rules/storage.js';
+import type { FieldChanges } from './rules/validation.js';
+
+export interface OriginResponse extends Message {
+  /** Set by an adapter that knows why the response must not be stored. */
+  readonly refusal?: Refusal | undefined;
+}
+
+/** An adapter's way to the origin, for one request. Signals matter only until the head has arrived. */
+export interface Origin {
+  /** Called at most once. */
+  send(changes: FieldChanges, signal: AbortSignal | undefined): Promise<OriginResponse>;
+  /** Repeats the request after the caller has its answer. Without it, `stale-while-revalidate` does not apply. */
+  readonly refresh: ((changes: FieldChanges, signal: AbortSignal) => Promise<OriginResponse>) | undefined;
+  /** Aborts when the caller has gone. */
+  readonly signal: AbortSignal | undefined;
+}
+
+/** The origin did not answer, or answered with a server error: what `stale-if-error` covers. */
+export class OriginFailure extends Error {
+  constructor(
+    /** The server error. Only the request that it answered may have it. */
+    readonly response: OriginResponse | undefined,
+    cause?: unknown,
+  ) {
+    super(response ? `The origin answered ${response.status}.` : 'The origin did not answer.', { cause });
+  }
+}

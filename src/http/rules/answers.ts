@@ -1,0 +1,97 @@
+import type { Readable } from 'node:stream';
+import { type Fields, hasNoBody, type ResponseHead, without } from './fields.js';
+import type { Profile } from './profile.js';
+import { rangeOf } from './ranges.js';
+import { type CacheRequest, Trait } from './request.js';
+import type { StoredHead } from './storage.js';
+import { isHeld } from './validation.js';
+
+/** Bytes may be the stored ones: an adapter never lets user code write to them. */
+export type Body = Uint8Array | Readable | ReadableStream<Uint8Array>;
+
+/** A response, from the origin or for the client. */
+export interface Message extends ResponseHead {
+  readonly body: Body;
+}
+
+export const NO_BYTES: Uint8Array = Buffer.alloc(0);
+export const NO_COOKIES: readonly string[] = [];
+
+const OF_THE_CONTENT = ['content-type', 'content-length', 'content-encoding', 'content-language', 'content-digest'];
+/** `Last-Modified` is among them because one user's date says nothing about another's page. */
+const FOR_OTHER_CACHES = ['cdn-cache-control', 'surrogate-control', 'expires', 'last-modified'];
+
+/** The fields that the client gets. `status` is this cache's parameters of `Cache-Status` (RFC 9211). */
+function outward(fields: Fields, status: string, profile: Profile): Fields {
+  const sent = profile.conceals ? without(fields, FOR_OTHER_CACHES) : { ...fields };
+  if (profile.conceals) {
+    sent['cache-control'] = /no-store/i.test(fields['cache-control'] ?? '') ? 'private, no-store' : 'private, no-cache';
+  }
+  const upstream = fields['cache-status'];
+  sent['cache-status'] = upstream ? `${upstream}, safehit; ${status}` : `safehit; ${status}`;
+  return sent;
+}
+
+/** The origin's response, as it is passed on. */
+export function relayed(response: Message, status: string, profile: Profile): Message {
+  return { ...response, fields: outward(response.fields, status, profile) };
+}
+
+/** A storable response, whole. It gets an `Age` unless it comes straight from the origin. */
+export function whole(
+  head: StoredHead,
+  body: Body,
+  age: number | undefined,
+  status: string,
+  profile: Profile,
+): Message {
+  const fields = outward(head.fields, status, profile);
+  if (age !== undefined) fields.age = String(Math.floor(age / 1000));
+  if (body instanceof Uint8Array && !hasNoBody(head.status)) fields['content-length'] = String(body.length);
+  return { status: head.status, statusText: head.statusText, fields, cookies: NO_COOKIES, body };
+}
+
+/** The parameters of `Cache-Status` for a response served without asking the origin. */
+export function hitStatus(head: StoredHead, age: number): string {
+  return `hit; ttl=${Math.floor(head.lifetime / 1000) - Math.floor(age / 1000)}`;
+}
+
+/** What this request needs of a whole response: all of it, a 304, a range, or its head. */
+export function tailor(request: CacheRequest, full: Message, profile: Profile, now: number): Message {
+  const { status, fields, cookies, body } = full;
+  if (request.traits & Trait.conditional && status >= 200 && status < 300) {
+    if (isHeld(request, fields, !profile.conceals, now)) {
+      return {
+        status: 304,
+        statusText: 'Not Modified',
+        fields: without(fields, OF_THE_CONTENT),
+        cookies,
+        body: NO_BYTES,
+      };
+    }
+    if (status === 200 && request.method === 'GET' && body instanceof Uint8Array)
+      return ranged(request, full, body, now);
+  }
+  return request.method === 'HEAD' ? { ...full, body: NO_BYTES } : full;
+}
+
+function ranged(request: CacheRequest, full: Message, body: Uint8Array, now: number): Message {
+  const range = rangeOf(request, full.fields, body.length, now);
+  if (range === 'whole') return full;
+  if (range === 'unsatisfiable') {
+    const fields = { 'content-range': `bytes */${body.length}`, 'cache-status': full.fields['cache-status'] };
+    return generated(416, 'Range Not Satisfiable', fields);
+  }
+  const part = body.subarray(range.first, range.last + 1);
+  const fields = without(full.fields, ['content-digest', 'content-md5']);
+  fields['content-range'] = `bytes ${range.first}-${range.last}/${body.length}`;
+  fields['content-length'] = String(part.length);
+  return { status: 206, statusText: 'Partial Content', fields, cookies: full.cookies, body: part };
+}
+
+/** A response of the cache's own. */
+export function generated(status: number, statusText: string, fields: Fields, text = ''): Message {
+  const body = Buffer.from(text);
+  const own = { 'cache-control': 'no-store', 'content-type': 'text/plain', 'content-length': String(body.length) };
+  return { status, statusText, fields: { ...own, ...fields }, cookies: NO_COOKIES, body };
+}

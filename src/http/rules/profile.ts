@@ -1,0 +1,38 @@
+import type { Scope } from '../../options/definition-options.js';
+import { Trait } from './request.js';
+
+/** Where the cache stands: in the application, in front of it, or in its client. */
+export type Role = 'middleware' | 'proxy' | 'fetch';
+
+/** How the rules differ between roles and scopes. */
+export interface Profile {
+  /** One response may go to several people. */
+  readonly shared: boolean;
+  /** The origin is another server, so its response does not depend on the caller's connection. */
+  readonly remote: boolean;
+  /** `CDN-Cache-Control` is addressed to this cache. */
+  readonly targeted: boolean;
+  /** A response that says nothing about caching may be stored. */
+  readonly heuristics: boolean;
+  /** The request traits that need a response to carry one of `sharingMarks`. */
+  readonly credentials: number;
+  readonly sharingMarks: readonly string[];
+  /** Caches further on do not know the scope, so they are told to keep out. */
+  readonly conceals: boolean;
+}
+
+export function profileOf(role: Role, scope: Scope): Profile {
+  const shared = scope !== 'principal';
+  // The proxy follows RFC 9111, 3.5. Inside a process a cookie is as likely a credential, and `must-revalidate` is
+  // too common on personal responses to be taken for consent.
+  const isProxy = role === 'proxy';
+  return {
+    shared,
+    remote: role !== 'middleware',
+    targeted: shared && role !== 'fetch',
+    heuristics: role !== 'middleware',
+    credentials: isProxy ? Trait.authorization : Trait.authorization | Trait.cookie,
+    sharingMarks: isProxy ? ['public', 's-maxage', 'must-revalidate'] : ['public', 's-maxage'],
+    conceals: role === 'middleware' && scope !== 'public',
+  };
+}

@@ -1,0 +1,151 @@
+import { formatDate, parseDate } from './dates.js';
+import { type Directives, deltaMs, durationOf, parseDirectives, parseTargeted } from './directives.js';
+import { digest, endToEnd, type Fields, type ResponseHead, tokensOf } from './fields.js';
+import type { Profile } from './profile.js';
+import { type CacheRequest, Trait } from './request.js';
+import { selectionOf } from './variants.js';
+
+/** Change it with any change to `StoredResponse` or to `Trait`: entries in Redis outlive a release. */
+export const STORED_FORMAT = 1;
+
+/** A response that may be stored, with the terms of its reuse. Times are in milliseconds. */
+export interface StoredHead {
+  readonly status: number;
+  readonly statusText: string;
+  readonly fields: Fields;
+  /** The wall time at which its age was 0. */
+  readonly bornAt: number;
+  readonly lifetime: number;
+  readonly staleWhileRevalidate: number;
+  readonly staleIfError: number;
+  /** A request may ask for it stale. */
+  readonly mayBeStale: boolean;
+  readonly immutable: boolean;
+  /** Requests with one of these traits neither store it nor get it. */
+  readonly closedTo: number;
+  readonly vary: readonly string[];
+  /** A digest of the request's values for `vary`, which may be secrets. */
+  readonly selection: string;
+}
+
+export interface StoredResponse extends StoredHead {
+  readonly body: Uint8Array;
+}
+
+/** Why a response is not stored. It appears as `detail` in `Cache-Status`. */
+export type Refusal =
+  | 'status'
+  | 'no-store'
+  | 'private'
+  | 'set-cookie'
+  | 'credentials'
+  | 'vary-star'
+  | 'event-stream'
+  | 'no-freshness'
+  | 'too-large'
+  | 'too-slow'
+  | 'tags'
+  | 'unframed'
+  | 'redirected'
+  | 'encoding';
+
+export interface Timing {
+  readonly sentAt: number;
+  readonly receivedAt: number;
+}
+
+const HEURISTIC_STATUSES = new Set([200, 203, 204, 300, 301, 308, 404, 405, 410, 414, 501]);
+const UNDERSTOOD_STATUSES = new Set([...HEURISTIC_STATUSES, 302, 303, 307, 400, 403, 500, 502, 503, 504]);
+/** These answer something in the request that is no part of its identity. */
+const UNSTORED_STATUSES = new Set([206, 304, 401, 406, 407, 408, 411, 412, 413, 416, 417, 421, 428, 429, 431, 511]);
+const HEURISTIC_SHARE = 0.1;
+const LONGEST_HEURISTIC_MS = 86_400_000;
+
+/** Decides whether the response to a GET may be stored, and on what terms (RFC 9111, 3 and 4.2). */
+export function assess(request: CacheRequest, head: ResponseHead, profile: Profile, at: Timing): StoredHead | Refusal {
+  const { status, fields } = head;
+  if (status < 200 || status > 599 || UNSTORED_STATUSES.has(status)) return 'status';
+  const general = parseDirectives(fields['cache-control']);
+  const targeted = profile.targeted ? parseTargeted(fields['cdn-cache-control']) : undefined;
+  const directives = targeted ?? general;
+  if (directives.has('must-understand') ? !UNDERSTOOD_STATUSES.has(status) : directives.has('no-store')) {
+    return 'no-store';
+  }
+  if (profile.shared && (general.has('private') || directives.has('private'))) return 'private';
+  if (head.cookies.length > 0) return 'set-cookie';
+  if (fields['content-type']?.toLowerCase().startsWith('text/event-stream')) return 'event-stream';
+  const vary = [...new Set(tokensOf(fields.vary))].sort();
+  if (vary.includes('*')) return 'vary-star';
+
+  const date = parseDate(fields.date, at.receivedAt) ?? wholeSeconds(at.receivedAt);
+  const explicit = explicitLifetime(directives, targeted ? undefined : fields.expires, date, profile);
+  const marked = directives.has(profile.shared ? 'public' : 'private') || directives.has('public');
+  if (explicit === undefined && !marked && !(profile.heuristics && HEURISTIC_STATUSES.has(status))) {
+    return 'no-freshness';
+  }
+  const noCache = directives.has('no-cache');
+  const lifetime = noCache ? 0 : (explicit ?? (profile.heuristics ? heuristicLifetime(fields, date) : 0));
+  const closedTo = profile.shared ? closure(directives, explicit !== undefined && lifetime > 0, profile) : 0;
+  if (request.traits & closedTo) return 'credentials';
+
+  const strict = noCache || directives.has('must-revalidate') || (profile.shared && directives.has('proxy-revalidate'));
+  const staleWhileRevalidate = strict ? 0 : (durationOf(directives, 'stale-while-revalidate') ?? 0);
+  const staleIfError = strict ? 0 : (durationOf(directives, 'stale-if-error') ?? 0);
+  const age = initialAge(fields, date, at);
+  if (age >= lifetime + Math.max(staleWhileRevalidate, staleIfError) && !hasValidator(fields)) return 'no-freshness';
+
+  const kept = endToEnd(fields);
+  kept.date ??= formatDate(date);
+  return {
+    status,
+    statusText: head.statusText,
+    fields: kept,
+    bornAt: at.receivedAt - age,
+    lifetime,
+    staleWhileRevalidate,
+    staleIfError,
+    mayBeStale: !strict && !(profile.shared && directives.has('s-maxage')),
+    immutable: directives.has('immutable'),
+    closedTo,
+    vary,
+    selection: vary.length === 0 ? '' : digest(selectionOf(vary, request)),
+  };
+}
+
+export function hasValidator(fields: Fields): boolean {
+  return fields.etag !== undefined || fields['last-modified'] !== undefined;
+}
+
+/** The request traits that a shared response is not for. Without a stated lifetime, a cookie is always one. */
+function closure(directives: Directives, stated: boolean, profile: Profile): number {
+  const marks = stated ? profile.sharingMarks : ['public', 's-maxage'];
+  const guessed = !stated && !['no-cache', 'max-age', 's-maxage'].some((name) => directives.has(name));
+  if (marks.some((mark) => directives.has(mark))) return guessed ? Trait.cookie : 0;
+  return stated ? profile.credentials : profile.credentials | Trait.cookie;
+}
+
+function explicitLifetime(
+  directives: Directives,
+  expires: string | undefined,
+  date: number,
+  profile: Profile,
+): number | undefined {
+  const stated = (profile.shared ? durationOf(directives, 's-maxage') : undefined) ?? durationOf(directives, 'max-age');
+  if (stated !== undefined || expires === undefined) return stated;
+  return Math.max(0, (parseDate(expires, date) ?? date) - date);
+}
+
+function heuristicLifetime(fields: Fields, date: number): number {
+  const unchangedFor = date - (parseDate(fields['last-modified'], date) ?? date);
+  return Math.min(Math.max(0, wholeSeconds(unchangedFor * HEURISTIC_SHARE)), LONGEST_HEURISTIC_MS);
+}
+
+/** RFC 9111, 4.2.3. `Date` has whole seconds, so the time of receipt is cut to match. */
+function initialAge(fields: Fields, date: number, at: Timing): number {
+  const stated = deltaMs(tokensOf(fields.age)[0] ?? '');
+  return Math.max(0, wholeSeconds(at.receivedAt) - date, stated + at.receivedAt - at.sentAt);
+}
+
+function wholeSeconds(time: number): number {
+  return Math.floor(time / 1000) * 1000;
+}

@@ -1,0 +1,45 @@
+import { digest } from './fields.js';
+import type { CacheRequest } from './request.js';
+import type { StoredHead } from './storage.js';
+
+/** Lists whose letter case and spacing mean nothing. Their order stays, because origins break ties by it. */
+const NEGOTIATION = new Set(['accept-charset', 'accept-encoding', 'accept-language']);
+const LONGEST_SELECTION = 256;
+
+/** The values that a request has for the fields in `Vary`, as unambiguous text. An absent field is not an empty one. */
+export function selectionOf(vary: readonly string[], request: CacheRequest): string {
+  let selection = '';
+  for (const name of vary) {
+    const raw = request.field(name);
+    const value = raw !== undefined && NEGOTIATION.has(name) ? normalList(raw) : raw;
+    selection += value === undefined ? '-' : `${value.length}:${value}`;
+  }
+  return selection;
+}
+
+function normalList(list: string): string {
+  return list.toLowerCase().replace(/[ \t]?([,;])[ \t]*/g, '$1');
+}
+
+/** The selection behind each stored digest, once a request has shown it, so that later ones need no hashing. */
+const known = new WeakMap<StoredHead, string>();
+
+/** Whether a stored response is for this request at all (RFC 9111, 3.5 and 4.1). */
+export function selects(head: StoredHead, request: CacheRequest): boolean {
+  if (request.traits & head.closedTo) return false;
+  if (head.vary.length === 0) return true;
+  const selection = selectionOf(head.vary, request);
+  const expected = known.get(head);
+  if (expected !== undefined) return selection === expected;
+  if (digest(selection) !== head.selection) return false;
+  known.set(head, selection);
+  return true;
+}
+
+/** Where a request's response is kept when the URL's first response, `found`, is not for it. */
+export function variantOf(found: StoredHead, request: CacheRequest): string {
+  const names = found.vary.join();
+  const selection = selectionOf(found.vary, request);
+  const closed = request.traits & found.closedTo ? 'closed' : 'open';
+  return `${request.setting}\n${closed}\n${names}\n${selection.length > LONGEST_SELECTION ? digest(selection) : selection}`;
+}

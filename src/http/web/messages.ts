@@ -1,0 +1,72 @@
+import { addAbortSignal, Readable } from 'node:stream';
+import type { OriginResponse } from '../origin.js';
+import { discard, toReadable } from '../recording.js';
+import { type Message, NO_BYTES } from '../rules/answers.js';
+import { hasNoBody, headOf } from '../rules/fields.js';
+import { type Audience, CacheRequest, type RequestFields } from '../rules/request.js';
+import type { FieldChanges } from '../rules/validation.js';
+
+/** `url` is as `Request` and `URL` write it. `mode` is added to the scheme, to keep apart what follows redirects. */
+export function requestAt(
+  method: string,
+  url: string,
+  fields: RequestFields,
+  audience: Audience,
+  mode = '',
+): CacheRequest {
+  const colon = url.indexOf(':');
+  const slash = url.indexOf('/', colon + 3);
+  const hash = url.indexOf('#', slash);
+  const target = hash < 0 ? url.slice(slash) : url.slice(slash, hash);
+  return new CacheRequest(method, url.slice(0, colon) + mode, url.slice(colon + 3, slash), target, fields, audience);
+}
+
+export function fieldsOf(headers: Headers): Record<string, string> {
+  const fields: Record<string, string> = {};
+  for (const [name, value] of headers) fields[name] = value;
+  return fields;
+}
+
+export function changed(headers: Headers, changes: FieldChanges): Headers {
+  const copy = new Headers(headers);
+  for (const [name, value] of Object.entries(changes)) {
+    if (value === undefined) copy.delete(name);
+    else copy.set(name, value);
+  }
+  return copy;
+}
+
+export function fromResponse(response: Response): OriginResponse {
+  // The fields first: a server's lightweight Response forgets edits to them once its body is asked for.
+  const head = headOf(response.status, response.statusText, response.headers);
+  return { ...head, body: response.body ?? NO_BYTES };
+}
+
+/** The arguments of `new Response`. An abort of `signal` breaks off a body that is still arriving. */
+export function partsOf(message: Message, signal?: AbortSignal): [Uint8Array | ReadableStream | null, ResponseInit] {
+  const { status, statusText, fields, cookies, body } = message;
+  const headers =
+    cookies.length === 0 ? fields : [...Object.entries(fields), ...cookies.map((line) => ['set-cookie', line])];
+  const init = { status, statusText, headers };
+  if (hasNoBody(status) || body === NO_BYTES) {
+    discard(body);
+    return [null, init];
+  }
+  if (body instanceof Uint8Array || !(signal || body instanceof Readable)) return [body, init];
+  const readable = toReadable(body).on('error', () => {});
+  return [toWeb(signal ? addAbortSignal(signal, readable) : readable), init];
+}
+
+/** Unlike `Readable.toWeb` on Node 20, it reads no further than its consumer, and survives being cancelled. */
+function toWeb(readable: Readable): ReadableStream<Uint8Array> {
+  const chunks: AsyncIterator<Uint8Array> = readable[Symbol.asyncIterator]();
+  return new ReadableStream({
+    async pull(controller) {
+      const { done, value } = await chunks.next();
+      if (done) controller.close();
+      // A copy: other readers and the store share the chunk.
+      else controller.enqueue(new Uint8Array(value));
+    },
+    cancel: () => void readable.destroy(),
+  });
+}
