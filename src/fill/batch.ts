@@ -93,6 +93,7 @@ export class Batch {
   private async callLoader(loads: readonly Load[], signal: AbortSignal): Promise<readonly unknown[]> {
     const { core } = this;
     const { schema, loadMany } = core.contract;
+    for (const load of loads) load.follows = load !== loads[0];
     const argsList = loads.map((load) => schema.args(load.fill.request.parts));
     const values = await core.callOrigin(loads[0].fill, () => loadMany?.(argsList, new ManyContext(loads, signal)));
     if (Array.isArray(values) && values.length === loads.length) return values;

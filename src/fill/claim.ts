@@ -15,7 +15,7 @@ export async function claim(
   const { core, partition, request } = fill;
   const key = core.sharedKey(request.parts);
   // A refresh starts from a stale copy in memory, and the store may be ahead of it.
-  for (let sighted = request.sighted; !signal.aborted; sighted = undefined) {
+  for (let sighted = fill.sighted; !signal.aborted; sighted = undefined) {
     if (sighted === undefined) {
       sighted = await tier.read(key);
       // Without a local log, only the look that the lease is stamped from can vouch for a previous value.
@@ -33,10 +33,10 @@ export async function claim(
   return undefined;
 }
 
-function isNews({ core, partition, request }: Fill, entry: Entry): boolean {
+function isNews({ core, partition, request, revisions }: Fill, entry: Entry): boolean {
   const now = core.engine.clock.now();
   return (
-    entry.revisions === request.revisions &&
+    entry.revisions === revisions &&
     now < core.refreshAt(entry) &&
     core.staleSince(partition, request.parts, entry) === NEVER
   );

@@ -68,6 +68,10 @@ export class Fill {
   passage: Passage | undefined = undefined;
   idempotencyKey: string | undefined = undefined;
   resource: TagId = 0;
+  readonly request: Pick<FillRequest, 'parts' | 'context' | 'batch' | 'depth'>;
+  /** These three are copied from the request: a read that gives up looks again, and changes its own. */
+  readonly sighted: SharedRead | undefined;
+  readonly revisions: string | undefined;
   previous: Entry | undefined;
   /** Waiters that want to hear of a partial result. */
   listeners: Set<(load: Load) => void> | undefined = undefined;
@@ -82,11 +86,14 @@ export class Fill {
   constructor(
     readonly core: DefinitionCore,
     readonly partition: Partition,
-    readonly request: FillRequest,
+    request: FillRequest,
     readonly hash: number,
     readonly mode: FillMode,
   ) {
     this.declaredTags = core.declaredTags(request.parts);
+    this.request = request;
+    this.sighted = request.sighted;
+    this.revisions = request.revisions;
     this.previous = request.previous;
     this.needed = request.depth > 0;
     this.leaseMs = mode === 'cached' ? core.contract.lease : Infinity;

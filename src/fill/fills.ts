@@ -99,7 +99,7 @@ export class Fills {
 }
 
 export function isCurrent(fill: Fill, revisions: string | undefined): boolean {
-  return fill.request.revisions === revisions && loadStaleSince(fill) !== GONE;
+  return fill.revisions === revisions && loadStaleSince(fill) !== GONE;
 }
 
 /** What the log says about the running load, by the tags known so far. */

@@ -138,6 +138,12 @@ describe('getMany', () => {
     expect([await read, batches]).toEqual([[1, 5], ['acme 1,acme 5']]);
   });
 
+  test('one failed batch is one failure to the backoff', async () => {
+    const { docs } = withBatches({ loadMany: () => Promise.reject(httpError(503)) });
+    expect(await ending(docs.getMany(times(10, (id) => doc(id))))).toBe(503);
+    expect(await docs.get(acme)).toBe('single');
+  });
+
   test('a wrong number of values is an error, and nothing is stored', async () => {
     const { docs } = withBatches({ loadMany: () => ['one'] });
     await expect(docs.getMany([doc(1), doc(2)])).rejects.toThrow(/returned 1 values for 2 keys/);

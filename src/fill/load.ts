@@ -42,6 +42,8 @@ export class Load implements LoadContext {
   awaiting: Fill[] | undefined = undefined;
   /** What the loader published before its end. */
   partial: { readonly value: unknown } | undefined = undefined;
+  /** It shares a call of `loadMany` with an earlier load, which answers for that call's time and failure. */
+  follows = false;
   onAbort: ((reason: unknown) => void) | undefined = undefined;
   private controller: AbortController | undefined = undefined;
 

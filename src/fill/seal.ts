@@ -76,7 +76,7 @@ function seal(load: Load, kind: Entry['kind'], value: unknown, defaultTtl: numbe
     position: load.position,
     resource: fill.resource,
     tags: load.tags,
-    revisions: fill.request.revisions,
+    revisions: fill.revisions,
     dependencies: load.dependencies,
     bytes: 0,
     cost: notes?.cost ?? loadMs,

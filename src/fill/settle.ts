@@ -25,7 +25,7 @@ export function settleValue(load: Load, value: unknown): void {
     return;
   }
   const now = core.engine.clock.now();
-  core.counters.originMs += now - load.startedAt;
+  if (!load.follows) core.counters.originMs += now - load.startedAt;
   core.backoff?.succeeded(fill.request.parts, fill.hash);
   try {
     confirm(load, sealValue(load, value, now));
@@ -45,8 +45,8 @@ export function settleFailure(fill: Fill, load: Load | undefined, error: unknown
   try {
     if (load !== undefined && fill.mode !== 'bypass') {
       const now = engine.clock.now();
-      counters.originMs += now - load.startedAt;
-      if (errorClass === 'transient') core.backoff?.failed(request.parts, fill.hash, error);
+      if (!load.follows) counters.originMs += now - load.startedAt;
+      if (errorClass === 'transient' && !load.follows) core.backoff?.failed(request.parts, fill.hash, error);
       const stable = errorClass === 'transient' ? undefined : contract.stableErrors.find(({ match }) => match(error));
       if (stable !== undefined) {
         confirm(load, sealError(load, error, stable.ttl, now));
@@ -75,13 +75,13 @@ function confirm(load: Load, loaded: Loaded): void {
   const { fill } = load;
   const { core, request } = fill;
   const { dependencies, storedAt } = loaded.entry;
-  if (fill.mode === 'bypass' || (request.revisions === undefined && dependencies.length === 0)) {
+  if (fill.mode === 'bypass' || (fill.revisions === undefined && dependencies.length === 0)) {
     conclude(load, loaded, storedAt);
     return;
   }
   const ask = async (): Promise<void> => {
     const held =
-      (await askRevisions(core, request.parts, request.context)) === request.revisions &&
+      (await askRevisions(core, request.parts, request.context)) === fill.revisions &&
       (await dependenciesHold(core.engine.definitions, dependencies, request.context));
     if (fill.load !== load) core.counters.fencedFills++;
     else if (held) conclude(load, loaded, core.engine.clock.now());

@@ -179,6 +179,18 @@ describe.each([
     expect([await reads, loads.length, docs.stats().rejectedFills]).toEqual([['second', 'second', 'second'], 2, 1]);
   });
 
+  test('a load keeps the revision that it began under when its first caller gives up and asks again', async () => {
+    const { docs, authority, loads, clock } = withAuthority(withHeldLoads);
+    const reads = [{ timeout: 10 }, {}].map((options) => ending(docs.get(acme, options)));
+    await clock.settle();
+    authority.generation = 2;
+    await clock.advance(10);
+    loads[0].resolve('generation 1');
+    await clock.settle();
+    loads[1]?.resolve('generation 2');
+    expect(await Promise.all(reads)).toEqual(['SAFEHIT_TIMEOUT', 'generation 2']);
+  });
+
   test('a revision that keeps moving ends in an error', async () => {
     const { docs, authority, origin } = withAuthority(withOrigin);
     origin.answer = () => authority.generation++;
