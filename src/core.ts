@@ -86,12 +86,13 @@ export class DefinitionCore {
   }
 
   weigh(entry: Entry, parts: Parts, valueBytes: number): number {
-    const { size, schema } = this.contract;
+    const { size, schema, seams } = this.contract;
+    const extra = seams.extraBytes === undefined ? 0 : seams.extraBytes(schema.args(parts));
     if (size === undefined || entry.kind === 'error') {
-      return Math.ceil(valueBytes) + bookkeepingBytes(entry, parts, schema.scopeLength);
+      return Math.ceil(valueBytes + extra) + bookkeepingBytes(entry, parts, schema.scopeLength);
     }
     const bytes = size(this.handOut(entry));
-    if (Number.isFinite(bytes) && bytes >= 0) return Math.max(1, Math.ceil(bytes));
+    if (Number.isFinite(bytes) && bytes >= 0) return Math.max(1, Math.ceil(bytes + extra));
     throw new SafehitError('SAFEHIT_INVALID_RESULT', `${this.name}: size must return a number of bytes from 0 up.`);
   }
 

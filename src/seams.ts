@@ -14,6 +14,8 @@ export interface DefinitionSeams {
   verify?: (value: unknown) => boolean;
   /** The adapter never changes a value or shows it to user code, so it is kept by reference and still shared. */
   owned?: boolean;
+  /** Heap that the adapter holds for an entry, such as its vector, so that `maxBytes` covers it. */
+  extraBytes?: (args: Record<string, unknown>) => number;
   /** An entry came into memory, or replaced one. */
   onStore?: (args: Record<string, unknown>, entry: Readonly<Entry>) => void;
   /** An entry left memory for good. */
