@@ -1,0 +1,86 @@
+import { binomialAtMost, upperBound } from '../gate/binomial.js';
+import { type Scorer, score } from '../gate/gate.js';
+import { averageScorer, type Example, fitScorer } from './logistic.js';
+
+/** One question that the vetoes let through, put to a cache that did not hold it. */
+export interface Trial extends Example {
+  readonly similarity: number;
+  /** Its score comes from a scorer fitted without this fold. A trial with none is only fitted on. */
+  readonly fold: number | undefined;
+}
+
+/** What one threshold would have done on held-out questions. */
+export interface OperatingPoint {
+  readonly threshold: number;
+  readonly hits: number;
+  readonly falseHits: number;
+  readonly coverage: number;
+  readonly falseHitRate: number;
+  /** The upper confidence bound on the false-hit rate. */
+  readonly bound: number;
+}
+
+export interface Certificate {
+  readonly scorer: Scorer;
+  /** Strictest first. */
+  readonly curve: readonly OperatingPoint[];
+  /** The widest point whose bound is within the budget. */
+  readonly chosen: OperatingPoint | undefined;
+  readonly leastSimilarity: number;
+}
+
+export const CONFIDENCE = 0.95;
+const STEPS = 40;
+
+/** The fewest hits that could show a rate within `budget`, were none of them false. */
+export function fewestHits(budget: number, risk = 1 - CONFIDENCE): number {
+  return Math.ceil(Math.log(risk) / Math.log1p(-budget));
+}
+
+/** The hit counts to try. They depend on no label, which is what lets the risk be divided among them beforehand. */
+function hitCounts(trials: number, budget: number): number[] {
+  const counts: number[] = [];
+  for (let count = trials; count > 0; count -= Math.ceil(Math.min(trials / STEPS, count / 4))) {
+    const risk = (1 - CONFIDENCE) / (counts.length + 1);
+    if (counts.length > 0 && count < fewestHits(budget, risk)) break;
+    counts.unshift(count);
+  }
+  return counts;
+}
+
+/**
+ * Fits a scorer and picks its threshold. Each threshold tried gets an equal share of the risk, and one that passes
+ * hands its share on to the next (the fallback procedure), so the confidence holds for whichever is chosen.
+ *
+ * @param asked The held-out questions, with those that were vetoed or had no neighbour.
+ */
+export function certify(trials: readonly Trial[], asked: number, budget: number): Certificate {
+  const folds = [...new Set(trials.map(({ fold }) => fold))].filter((fold) => fold !== undefined);
+  const scorers = new Map(folds.map((fold) => [fold, fitScorer(trials.filter((trial) => trial.fold !== fold))]));
+  const ranked = trials
+    .flatMap((trial) => {
+      const scorer = trial.fold === undefined ? undefined : scorers.get(trial.fold);
+      return scorer === undefined ? [] : [{ ...trial, score: score(scorer, trial.signals) }];
+    })
+    .sort((a, b) => b.score - a.score);
+
+  const counts = hitCounts(ranked.length, budget);
+  const share = (1 - CONFIDENCE) / counts.length;
+  const curve: OperatingPoint[] = [];
+  let chosen: OperatingPoint | undefined;
+  let risk = 0;
+  let hits = 0;
+  let falseHits = 0;
+  for (const count of counts) {
+    const threshold = ranked[count - 1].score;
+    for (; hits < ranked.length && ranked[hits].score >= threshold; hits++) falseHits += Number(!ranked[hits].correct);
+    risk += share;
+    const bound = upperBound(falseHits, hits, risk);
+    curve.push({ threshold, hits, falseHits, coverage: hits / asked, falseHitRate: falseHits / hits, bound });
+    if (binomialAtMost(falseHits, hits, budget) <= risk) chosen = curve.at(-1);
+    else risk = 0;
+  }
+  const accepted = ranked.slice(0, chosen?.hits ?? 0);
+  const leastSimilarity = accepted.reduce((least, { similarity }) => Math.min(least, similarity), 1);
+  return { scorer: averageScorer([...scorers.values()]), curve, chosen, leastSimilarity };
+}

@@ -1,0 +1,28 @@
+import type { Refusal } from './gate/gate.js';
+import type { Ineligible } from './language/reading.js';
+import type { SemanticFallback } from './options.js';
+
+/** Why no other question's answer stood in. `neighbour-refused`: the guard, `authorize` or `validate` turned it down. */
+export type SemanticMissReason = Ineligible | Refusal | SemanticFallback | 'embedder-failed' | 'neighbour-refused';
+
+/** What semantic reuse did for one read. `unused`: the read was bypassed, or the question has its own entry or load. */
+export type SemanticDecision =
+  | { readonly outcome: 'hit'; readonly similarity: number; readonly keyHash: string }
+  | { readonly outcome: 'miss'; readonly reason: SemanticMissReason; readonly error?: unknown }
+  | { readonly outcome: 'unused' };
+
+export interface SemanticStats {
+  /** Reads answered with another question's value, rightly or not; and reads that tried and then loaded. */
+  readonly hits: number;
+  readonly misses: number;
+  readonly missReasons: Readonly<Partial<Record<SemanticMissReason, number>>>;
+  readonly coverage: number;
+  /** Sampled hits that were judged, and those among them that were wrong or that made the judge throw. */
+  readonly checked: number;
+  readonly falseHits: number;
+  readonly falseHitRate: number;
+  readonly embedderErrors: number;
+  readonly indexed: number;
+  /** Set while the definition matches exactly. */
+  readonly fallback: SemanticFallback | undefined;
+}

@@ -1,0 +1,45 @@
+import { readQuestion } from '../language/reading.js';
+import type { Veto } from '../language/vetoes.js';
+import type { Member, Neighbour, Partition } from '../search/partition.js';
+import type { Vector } from '../search/vector.js';
+import { propose, SIGNALS, type Signal } from './proposal.js';
+
+/** A linear score. No weight is negative, so worse evidence can never raise it, even far from the calibration data. */
+export interface Scorer {
+  readonly bias: number;
+  readonly weights: Readonly<Record<Signal, number>>;
+}
+
+/** The gate for partitions of one density. A fuller cache supports more hits at the same error. */
+export interface Tier extends Scorer {
+  /** It applies once this many entries of the partition repeat another's answer. */
+  readonly fromRepeats: number;
+  readonly neighbours: number;
+  readonly threshold: number;
+  /** The calibration saw no hit farther away than this. */
+  readonly leastSimilarity: number;
+}
+
+/** `too-few-entries`: the calibration found no safe gate for a partition as sparse as this one. */
+export type Refusal = Veto | 'no-neighbour' | 'too-few-entries' | 'below-threshold';
+
+export function score({ bias, weights }: Scorer, signals: Readonly<Record<Signal, number>>): number {
+  return SIGNALS.reduce((sum, signal) => sum + weights[signal] * signals[signal], bias);
+}
+
+/** The neighbour whose answer may stand in, or why there is none. `tiers` has the fullest first. */
+export function decide<M extends Member>(
+  tiers: readonly Tier[],
+  partition: Partition<M>,
+  question: { text: string; vector: Vector },
+  isUsable: (member: M) => boolean,
+): Neighbour<M> | Refusal {
+  const tier = tiers.find(({ fromRepeats }) => partition.repeats >= fromRepeats);
+  if (tier === undefined) return 'too-few-entries';
+  const neighbours = partition.nearest(question.vector, tier.neighbours, isUsable);
+  if (neighbours.length === 0) return 'no-neighbour';
+  const proposal = propose(readQuestion(question.text), neighbours);
+  if (typeof proposal === 'string') return proposal;
+  const passes = proposal.similarity >= tier.leastSimilarity && score(tier, proposal.signals) >= tier.threshold;
+  return passes ? proposal : 'below-threshold';
+}

@@ -1,0 +1,121 @@
+import { type Reading, readQuestion } from '../language/reading.js';
+import { align, areTwins, findVeto, missingFrom, type Veto } from '../language/vetoes.js';
+import type { Member, Neighbour } from '../search/partition.js';
+import { weighNeighbours } from './votes.js';
+
+/** What the gate weighs. Each is built so that more of it is never a reason to doubt. Calibrations store these names. */
+export const SIGNALS = [
+  'similarity',
+  'closeness',
+  'vote',
+  'margin',
+  'voteShare',
+  'agreement',
+  'lead',
+  'knownShare',
+  'fewUnknown',
+  'noneForeign',
+  'coreAsked',
+  'fewDropped',
+  'sharedPairs',
+  'sameOrder',
+  'noneMoved',
+  'namesInOrder',
+] as const;
+export type Signal = (typeof SIGNALS)[number];
+
+/** The cached question whose answer would be served, and the evidence for it. */
+export interface Proposal<M extends Member = Member> extends Neighbour<M> {
+  readonly signals: Record<Signal, number>;
+}
+
+/** How many of the questions with the winning answer are tried against the vetoes. */
+const MOST_WITNESSES = 16;
+/** How many neighbours with other answers have their words read. */
+const MOST_READ = 12;
+
+/** Readings are too large to keep for every member, and too slow to make for every neighbour of every question. */
+const readings = new Map<string, Reading>();
+const MOST_READINGS = 10_000;
+
+function read({ member }: Neighbour): Reading {
+  let reading = readings.get(member.text);
+  if (reading === undefined) {
+    if (readings.size === MOST_READINGS) readings.clear();
+    reading = readQuestion(member.text);
+    readings.set(member.text, reading);
+  }
+  return reading;
+}
+
+function compareOrder(
+  asked: Reading,
+  cached: Reading,
+): Pick<Record<Signal, number>, 'sharedPairs' | 'sameOrder' | 'noneMoved' | 'namesInOrder'> {
+  const pairsOf = ({ words }: Reading): string[] => words.map((word, at) => `${words[at - 1]} ${word}`);
+  const cachedPairs = new Set(pairsOf(cached));
+  const shared = pairsOf(asked).filter((pair) => cachedPairs.has(pair)).length;
+  const aligned = align(asked, cached);
+  const stepsBack = (words: typeof aligned): number =>
+    words.filter(({ place }, at) => place < words[at - 1]?.place).length;
+  const moves = stepsBack(aligned);
+  return {
+    sharedPairs: shared / Math.max(asked.words.length, cached.words.length),
+    sameOrder: -Math.log1p(moves),
+    noneMoved: Number(moves === 0),
+    namesInOrder: Number(stepsBack(aligned.filter(({ word }) => asked.names.includes(word))) === 0),
+  };
+}
+
+/**
+ * Finds the answer that the neighbours favour, and the nearest question with that answer which no veto separates from
+ * the one asked. `neighbours` is nearest first and not empty.
+ */
+export function propose<M extends Member>(asked: Reading, neighbours: readonly Neighbour<M>[]): Proposal<M> | Veto {
+  const weights = weighNeighbours(neighbours);
+  const votes = new Map<string, number>();
+  for (const [at, { member }] of neighbours.entries())
+    votes.set(member.answer, (votes.get(member.answer) ?? 0) + weights[at]);
+  const [[answer, vote], [, rivalVote] = ['', 0]] = [...votes].sort((a, b) => b[1] - a[1]);
+  const allies = neighbours.filter(({ member }) => member.answer === answer);
+  const rivals = neighbours.filter(({ member }) => member.answer !== answer);
+  const allyReadings = allies.map(read);
+  const isVouchedFor = (stem: string): boolean => allyReadings.some(({ content }) => content.has(stem));
+
+  let witness = 0;
+  let firstVeto: Veto | undefined;
+  for (; ; witness++) {
+    const veto = findVeto(asked, allyReadings[witness], allyReadings);
+    if (veto === undefined) break;
+    firstVeto ??= veto;
+    // This answer is known to belong to a question that contradicts ours. A vaguer one must not let it in after all.
+    if (veto === 'opposite' || (witness === 0 && (veto === 'roles' || areTwins(asked, allyReadings[0])))) return veto;
+    if (witness + 1 === Math.min(allies.length, MOST_WITNESSES)) return firstVeto;
+  }
+
+  const cached = allyReadings[witness];
+  const unknown = [...asked.content].filter((stem) => !isVouchedFor(stem));
+  const rivalReadings = unknown.length > 0 ? rivals.slice(0, MOST_READ).map(read) : [];
+  const foreign = unknown.filter((stem) => rivalReadings.some(({ content }) => content.has(stem)));
+  const dropped = missingFrom(asked, cached);
+  const shareUsing = (stem: string): number =>
+    allyReadings.filter(({ content }) => content.has(stem)).length / allyReadings.length;
+  const nearest = allies[0].similarity;
+  const signals: Record<Signal, number> = {
+    similarity: nearest,
+    closeness: -Math.log(Math.max(1 - allies[witness].similarity, 0) + 0.02),
+    vote,
+    margin: vote - rivalVote,
+    voteShare: vote / (weights.reduce((sum, weight) => sum + weight) + 0.01),
+    agreement: Math.log(allies.length),
+    lead: nearest - (rivals[0] ?? neighbours[neighbours.length - 1]).similarity,
+    knownShare: 1 - unknown.length / Math.max(asked.content.size, 1),
+    fewUnknown: -Math.log1p(unknown.length),
+    noneForeign: Number(foreign.length === 0),
+    // A word that most questions with this answer use, and ours does not, is probably what they are about.
+    coreAsked: -Math.max(0, ...dropped.map(shareUsing)),
+    fewDropped: -Math.log1p(dropped.length),
+    ...compareOrder(asked, cached),
+  };
+  return { ...allies[witness], signals };
+}

@@ -1,0 +1,74 @@
+/** A unit vector. A sparse one has `ids`, each below `SPARSE_WIDTH`, with one value per id. */
+export interface Vector {
+  readonly values: Float32Array;
+  readonly ids?: Int32Array;
+}
+
+export const SPARSE_WIDTH = 2 ** 18;
+
+/** One sparse vector spread out by id. All zeros between calls. */
+let spread: Float32Array | undefined;
+
+function denseDot(a: Float32Array, b: Float32Array): number {
+  // Two sums, so that the processor need not wait for one addition before the next.
+  let even = 0;
+  let odd = 0;
+  let at = 0;
+  for (; at + 1 < a.length; at += 2) {
+    even += a[at] * b[at];
+    odd += a[at + 1] * b[at + 1];
+  }
+  return at < a.length ? even + odd + a[at] * b[at] : even + odd;
+}
+
+/** The cosine of `vector` with each of the first `count` of `others`. */
+export function cosines(vector: Vector, others: readonly Vector[], count = others.length): number[] {
+  const { ids, values } = vector;
+  const results: number[] = [];
+  if (ids === undefined) {
+    for (let other = 0; other < count; other++) results.push(denseDot(values, others[other].values));
+    return results;
+  }
+  spread ??= new Float32Array(SPARSE_WIDTH);
+  const table = spread;
+  for (let at = 0; at < ids.length; at++) table[ids[at]] = values[at];
+  for (let other = 0; other < count; other++) {
+    const otherIds = others[other].ids as Int32Array;
+    const otherValues = others[other].values;
+    let sum = 0;
+    for (let at = 0; at < otherIds.length; at++) sum += table[otherIds[at]] * otherValues[at];
+    results.push(sum);
+  }
+  for (let at = 0; at < ids.length; at++) table[ids[at]] = 0;
+  return results;
+}
+
+/** Scales `values` to length 1 in place. `false` if that cannot be done. */
+export function normalise(values: Float32Array): boolean {
+  const length = Math.sqrt(denseDot(values, values));
+  if (!(length > 0 && Number.isFinite(length))) return false;
+  for (let at = 0; at < values.length; at++) values[at] /= length;
+  return true;
+}
+
+/** The places of the `count` highest scores, highest first. */
+export function highest(scores: readonly number[], count: number): number[] {
+  const best: number[] = [];
+  let least = Number.NEGATIVE_INFINITY;
+  for (let place = 0; place < scores.length; place++) {
+    const score = scores[place];
+    if (score <= least) continue;
+    let rank = Math.min(best.length, count - 1);
+    for (; rank > 0 && scores[best[rank - 1]] < score; rank--) best[rank] = best[rank - 1];
+    best[rank] = place;
+    if (best.length === count) least = scores[best[count - 1]];
+  }
+  return best;
+}
+
+/** Narrows a large partition to a few slots that are then compared exactly. Missing a neighbour only costs a hit. */
+export interface Shortlist {
+  add(slot: number, vector: Vector): void;
+  remove(slot: number, vector: Vector): void;
+  find(vector: Vector, count: number): number[];
+}
