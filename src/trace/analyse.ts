@@ -11,7 +11,7 @@ import type { ReadTrace } from './input/read-trace.js';
 import { oneHitShare, reuseDistances, workingSet } from './profile.js';
 import { replay } from './replay.js';
 import { type StackDepths, stackDepths } from './stack-depths.js';
-import { scaledCapacity, type Trace } from './trace.js';
+import { footprint, scaledCapacity, type Trace } from './trace.js';
 
 export type ComparedPolicy = PolicyName | 'belady';
 
@@ -80,8 +80,7 @@ function caveats(trace: Trace, unit: Capacity['unit'], capacities: readonly numb
     notes.push('Some keys come with several sizes. Each entry weighs the largest.');
   }
   const least = scaledCapacity(trace, Math.min(...capacities));
-  const meanWeight = (): number => (byBytes ? weights.reduce((sum, weight) => sum + weight) / weights.length : 1);
-  if (sampleRate < 1 && least / meanWeight() < FEWEST_RELIABLE_ENTRIES) {
+  if (sampleRate < 1 && (least * trace.hashes.length) / footprint(trace, unit) < FEWEST_RELIABLE_ENTRIES) {
     notes.push(`The smallest capacity holds under ${FEWEST_RELIABLE_ENTRIES} sampled keys, so its figures are rough.`);
   }
   return notes;

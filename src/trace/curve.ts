@@ -2,7 +2,7 @@ import { Lru } from '../policy/lru.js';
 import type { Capacity } from '../policy/policy.js';
 import { replay } from './replay.js';
 import { type StackDepths, stackDepths } from './stack-depths.js';
-import { ratiosOf, scaledCapacity, type Trace } from './trace.js';
+import { footprint, ratiosOf, scaledCapacity, type Trace } from './trace.js';
 
 export interface CurvePoint {
   readonly capacity: number;
@@ -36,7 +36,7 @@ export class LruCurve {
     const weights = unit === 'bytes' ? trace.weights : undefined;
     this.depths = stackDepths(trace, unit);
     this.largest = weights?.reduce((most, weight) => Math.max(most, weight), 1) ?? 1;
-    const typical = weights ? weights.reduce((sum, weight) => sum + weight, 0) / weights.length : 1;
+    const typical = footprint(trace, unit) / trace.hashes.length;
     this.smallest = trace.sampleRate < 1 ? (typical * FEWEST_SAMPLED_ENTRIES) / trace.sampleRate : typical;
   }
 
@@ -67,6 +67,7 @@ export class LruCurve {
 
   /** The least capacity, to three digits, whose hit ratio is above `ratio`, given one that is and one that is not. */
   firstAbove(ratio: number, tooSmall: number, enough: number): number {
+    if (tooSmall === 0 && this.trace.sampleRate < 1) return enough;
     const { grid } = this.depths;
     let [low, high] = [tooSmall === 0 ? 0 : grid.stepAbove(tooSmall), grid.stepAbove(enough)];
     while (high - low > 1) {

@@ -1,5 +1,5 @@
 import type { Capacity, Policy, PolicyFactory } from '../policy/policy.js';
-import { type Ratios, ratiosOf, scaledCapacity, type Tally, type Trace } from './trace.js';
+import { footprint, type Ratios, ratiosOf, scaledCapacity, type Tally, type Trace } from './trace.js';
 
 /** Requests per call of the loop, so that V8 optimises it as a function, early, rather than in mid-run. */
 const STRIDE = 4096;
@@ -87,7 +87,9 @@ class Store {
 
 /** Runs the trace through one policy, from a cold start. An entry lives for `ttlMs` from the request that loaded it. */
 export function replay(trace: Trace, createPolicy: PolicyFactory, capacity: Capacity, ttlMs?: number): Ratios {
-  const scaled: Capacity = { unit: capacity.unit, limit: scaledCapacity(trace, capacity.limit) };
+  // Room beyond what holds every key changes nothing, and a policy may allocate in proportion to it.
+  const limit = Math.min(scaledCapacity(trace, capacity.limit), footprint(trace, capacity.unit));
+  const scaled: Capacity = { unit: capacity.unit, limit };
   const store = new Store(trace, createPolicy(scaled), scaled, ttlMs);
   const { length } = trace.keys;
   for (let from = 0; from < length; from += STRIDE) store.serve(from, Math.min(from + STRIDE, length));

@@ -1,3 +1,5 @@
+import type { Capacity } from '../policy/policy.js';
+
 /** Sums over requests. `bytes` and `cost` are 0 in a trace without them. */
 export interface Tally {
   requests: number;
@@ -50,4 +52,12 @@ export function ratiosOf(trace: Trace, missed: Readonly<Tally>): Ratios {
 /** The capacity that is to the sample what `capacity` is to the whole traffic. */
 export function scaledCapacity(trace: Trace, capacity: number): number {
   return Math.max(1, Math.floor(capacity * trace.sampleRate));
+}
+
+/** What all the kept keys weigh together. */
+export function footprint({ hashes, weights }: Trace, unit: Capacity['unit']): number {
+  if (unit === 'entries' || weights === undefined) return hashes.length;
+  let sum = 0;
+  for (let key = 0; key < weights.length; key++) sum += weights[key];
+  return sum;
 }

@@ -47,7 +47,8 @@ async function gunzipped(first: Buffer, chunks: Chunks): Promise<Chunks> {
   return stream[Symbol.asyncIterator]();
 }
 
-async function feed(reader: Reader, parts: AsyncIterable<Buffer>, onChunk: () => void): Promise<void> {
+/** Gives `reader` all of `parts`, keeping what it could not use yet for the next call. */
+export async function feed(reader: Reader, parts: AsyncIterable<Buffer>, onChunk: () => void): Promise<void> {
   let rest: Buffer = Buffer.alloc(0);
   for await (const part of parts) {
     const bytes = rest.length === 0 ? part : Buffer.concat([rest, part]);
