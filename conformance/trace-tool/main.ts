@@ -35,8 +35,11 @@ function checkReference(): void {
     const flags = ['--unit', unit, '--capacity', listed('capacity')];
     const { results } = trace(`${TRACES}/${name}.txt.gz`, ...flags, '--policy', listed('policy'));
     for (const cell of own) {
-      const result = results.find(({ policy, capacity }) => policy === cell.policy && capacity === Number(cell.capacity));
-      if (result && Math.abs(result.hitRatio - Number(cell.hit_ratio)) <= ROUNDING) equal[cell.policy as 'lru' | 'belady']++;
+      const result = results.find(
+        ({ policy, capacity }) => policy === cell.policy && capacity === Number(cell.capacity),
+      );
+      if (result && Math.abs(result.hitRatio - Number(cell.hit_ratio)) <= ROUNDING)
+        equal[cell.policy as 'lru' | 'belady']++;
       else check(`${group} ${cell.capacity} ${cell.policy}`, result?.hitRatio ?? 'none', cell.hit_ratio, false);
     }
 
@@ -53,12 +56,19 @@ function checkReference(): void {
 
 function checkFormats(): void {
   const summary = (file: string): string => {
-    const { requests, distinctKeys, results } = trace(`${TRACES}/formats/${file}`, '--capacity', '1000', '--policy', 'lru,belady');
+    const { requests, distinctKeys, results } = trace(
+      `${TRACES}/formats/${file}`,
+      '--capacity',
+      '1000',
+      '--policy',
+      'lru,belady',
+    );
     return [requests, distinctKeys, ...results.map(({ hitRatio }) => formatPercent(hitRatio, 3))].join(', ');
   };
   const plain = summary('cloudphysics.txt');
   check('cloudphysics.txt', plain, '20000, 13778, ...', plain.startsWith('20000, 13778,'));
-  for (const file of ['cloudphysics.libcachesim.csv', 'cloudphysics.oracleGeneral.bin']) check(file, summary(file), plain);
+  for (const file of ['cloudphysics.libcachesim.csv', 'cloudphysics.oracleGeneral.bin'])
+    check(file, summary(file), plain);
   const log = summary('apache-combined.log');
   check('apache-combined.log', log, '3000, 790, ...', log.startsWith('3000, 790,'));
 }
@@ -67,7 +77,9 @@ function checkSampling(): void {
   for (const name of ['oltp', 'p3', 'scarab-recs']) {
     const flags = [`${TRACES}/${name}.txt.gz`, '--policy', 'lru', '--capacity', '5000,20000,100000'] as const;
     const [whole, sample] = [trace(...flags), trace(...flags, '--memory', '4MB')];
-    const error = Math.max(...whole.results.map(({ hitRatio }, index) => Math.abs(hitRatio - sample.results[index].hitRatio)));
+    const error = Math.max(
+      ...whole.results.map(({ hitRatio }, index) => Math.abs(hitRatio - sample.results[index].hitRatio)),
+    );
     const rate = sample.sampleRate ?? 1;
     check(`${name}, 1 key in ${1 / rate}: worst error`, formatPercent(error, 2), 'under 2%', rate < 1 && error < 0.02);
   }
@@ -75,7 +87,9 @@ function checkSampling(): void {
 
 function checkPrefixReuse(): void {
   const ratios = (policy: string, capacities: string): number[] =>
-    trace(MOONCAKE, '--format', 'prefix-blocks', '--policy', policy, '--capacity', capacities).results.map(({ hitRatio }) => hitRatio);
+    trace(MOONCAKE, '--format', 'prefix-blocks', '--policy', policy, '--capacity', capacities).results.map(
+      ({ hitRatio }) => hitRatio,
+    );
   const lru = ratios('lru', 'unlimited,50000000,3000000').map((ratio) => formatPercent(ratio, 2));
   check('Mooncake, lru: unlimited, 50M, 3M tokens', lru.join(', '), '37.36%, 37.09%, 14.11%');
   const [ours] = ratios('default', '3000000');

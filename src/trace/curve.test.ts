@@ -12,7 +12,11 @@ const someKeys = fc.array(fc.nat(60), { minLength: 1, maxLength: 400, size: 'max
 
 test('A B A C A B hits twice in two entries and three times in three', () => {
   const points = curveOf(letters('ABACAB')).points();
-  expect(points.map(({ capacity, hitRatio }) => [capacity, hitRatio * 6])).toEqual([[1, 0], [2, 2], [3, 3]]);
+  expect(points.map(({ capacity, hitRatio }) => [capacity, hitRatio * 6])).toEqual([
+    [1, 0],
+    [2, 2],
+    [3, 3],
+  ]);
 });
 
 test.each([
@@ -65,10 +69,16 @@ test('one-hit share and reuse distances', () => {
 
 test('the working set follows time where there is one, and requests where not', () => {
   const keys = Array.from({ length: 100 }, (_, index) => (index < 50 ? index % 2 : index));
-  expect(workingSet(traceOf(keys.map((key) => ({ key })))).windows).toEqual([{ end: 50, keys: 2 }, { end: 100, keys: 50 }]);
+  expect(workingSet(traceOf(keys.map((key) => ({ key })))).windows).toEqual([
+    { end: 50, keys: 2 },
+    { end: 100, keys: 50 },
+  ]);
   const timed = keys.map((key, index) => ({ key, size: 10, time: index < 90 ? 0 : 8000 }));
   expect(workingSet(traceOf(timed))).toEqual({
     by: 'seconds',
-    windows: [{ end: 4, keys: 42, bytes: 420 }, { end: 8, keys: 10, bytes: 100 }],
+    windows: [
+      { end: 4, keys: 42, bytes: 420 },
+      { end: 8, keys: 10, bytes: 100 },
+    ],
   });
 });

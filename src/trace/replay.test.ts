@@ -29,7 +29,10 @@ test('Belady has as many hits as the best of all choices', () => {
 });
 
 test('byte hit ratio and compute saved weigh each request', () => {
-  const [small, large] = [{ key: 'small', size: 100, cost: 45 }, { key: 'large', size: 800, cost: 10 }];
+  const [small, large] = [
+    { key: 'small', size: 100, cost: 45 },
+    { key: 'large', size: 800, cost: 10 },
+  ];
   const ratios = replay(traceOf([small, large, small]), POLICIES.lru, { unit: 'bytes', limit: 500 });
   expect(ratios).toEqual({ hitRatio: 1 / 3, byteHitRatio: 0.1, computeSaved: 0.45 });
 });
@@ -40,21 +43,21 @@ test.each(Object.keys(POLICIES))('%s replays without a limit', (name) => {
 });
 
 // The cache hashes keys in its own way, and every policy but LRU keeps fingerprints or sketches of the hashes.
-test.each([
-  ...Object.keys(POLICIES).map((name) => [name, undefined, name === 'lru' ? 0 : 0.01]),
-  ['lru', 700, 0],
-])('%s with a TTL of %s gives what the real cache gives', async (policy, ttl, tolerance) => {
-  const requests = skewedKeys(20_000, 20_000).map((key, time) => ({ key, time }));
-  const clock = new VirtualClock();
-  const cache = createCache({ maxEntries: 400, policy, clock });
-  let loads = 0;
-  const load = () => ++loads;
-  const values = cache.define({ name: 'value', scope: 'public', key: ['key'], ttl: ttl ?? '1d', jitter: 0, load });
-  for (const { key } of requests) {
-    await values.get({ key });
-    clock.jump(1);
-  }
-  await cache.close();
-  const { hitRatio } = replay(traceOf(requests), POLICIES[policy], entries(400), ttl);
-  expect(Math.abs(hitRatio - (requests.length - loads) / requests.length)).toBeLessThanOrEqual(tolerance);
-});
+test.each([...Object.keys(POLICIES).map((name) => [name, undefined, name === 'lru' ? 0 : 0.01]), ['lru', 700, 0]])(
+  '%s with a TTL of %s gives what the real cache gives',
+  async (policy, ttl, tolerance) => {
+    const requests = skewedKeys(20_000, 20_000).map((key, time) => ({ key, time }));
+    const clock = new VirtualClock();
+    const cache = createCache({ maxEntries: 400, policy, clock });
+    let loads = 0;
+    const load = () => ++loads;
+    const values = cache.define({ name: 'value', scope: 'public', key: ['key'], ttl: ttl ?? '1d', jitter: 0, load });
+    for (const { key } of requests) {
+      await values.get({ key });
+      clock.jump(1);
+    }
+    await cache.close();
+    const { hitRatio } = replay(traceOf(requests), POLICIES[policy], entries(400), ttl);
+    expect(Math.abs(hitRatio - (requests.length - loads) / requests.length)).toBeLessThanOrEqual(tolerance);
+  },
+);

@@ -17,7 +17,10 @@ test('past its memory limit a trace is sampled, and hit ratios stay close', () =
   expect(sample.keys.length * 28 + sample.hashes.length * 128).toBeLessThanOrEqual(4 * 2 ** 20);
   expect(sample.totals).toEqual(whole.totals);
   expect(sample.hashes.length / sample.sampleRate / whole.hashes.length).toBeCloseTo(1, 1);
-  for (const capacity of [{ unit: 'entries', limit: 20_000 }, { unit: 'bytes', limit: 2 ** 20 }]) {
+  for (const capacity of [
+    { unit: 'entries', limit: 20_000 },
+    { unit: 'bytes', limit: 2 ** 20 },
+  ]) {
     const [exact, estimate] = [whole, sample].map((trace) => replay(trace, POLICIES.lru, capacity));
     expect(Math.abs(estimate.hitRatio - exact.hitRatio)).toBeLessThan(0.02);
     expect(Math.abs(estimate.byteHitRatio - exact.byteHitRatio)).toBeLessThan(0.02);
@@ -25,7 +28,10 @@ test('past its memory limit a trace is sampled, and hit ratios stay close', () =
 });
 
 test('a trace of too few keys to sample is cut short instead', () => {
-  const trace = traceOf(Array.from({ length: 200_000 }, (_, index) => ({ key: index % 10 })), 2 ** 20);
+  const trace = traceOf(
+    Array.from({ length: 200_000 }, (_, index) => ({ key: index % 10 })),
+    2 ** 20,
+  );
   expect(trace).toMatchObject({ sampleRate: 1, totals: { requests: trace.keys.length } });
   expect(trace.keys.length).toBeLessThan(100_000);
 });

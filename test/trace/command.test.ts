@@ -67,14 +67,22 @@ test('sampling is said, in the text and in the JSON', () => {
 });
 
 test('prefix blocks hit by their leading run, weighed in tokens', () => {
-  const requests = [[10, [1, 2, 3]], [8, [1, 2]], [6, [9, 2]], [6, [1]]]
+  const requests = [
+    [10, [1, 2, 3]],
+    [8, [1, 2]],
+    [6, [9, 2]],
+    [6, [1]],
+  ]
     .map(([length, ids]) => JSON.stringify({ input_length: length, hash_ids: ids }))
     .join('\n');
   const args = ['--format', 'prefix-blocks', '--block-tokens', '4', '--policy', 'lru', '--capacity', '4,unlimited'];
   expect(traceJson(args, requests)).toMatchObject({
     requests: 4,
     unit: 'tokens',
-    results: [{ capacity: 4, hitRatio: 0 }, { capacity: null, hitRatio: 12 / 30 }],
+    results: [
+      { capacity: 4, hitRatio: 0 },
+      { capacity: null, hitRatio: 12 / 30 },
+    ],
   });
   expect(trace([], requests).stderr).toMatch(/Line 1: 10 tokens do not make 3 blocks of 512.*--block-tokens/);
 });
@@ -120,7 +128,9 @@ test("the page draws its plots offline, and shows the file's own text as text", 
   expect(events).toEqual([url]);
   expect(await page.locator('h1').innerText()).toBe('Cache trace: a&amp;b.csv');
   expect(await page.locator('header p').innerText()).toContain(column);
-  expect(await page.locator('main').innerText()).toContain(`The knee is at ${knee.capacity.toLocaleString('en')} entries`);
+  expect(await page.locator('main').innerText()).toContain(
+    `The knee is at ${knee.capacity.toLocaleString('en')} entries`,
+  );
 
   expect(await page.getByRole('img').count()).toBe(6);
   const curve = await page.getByRole('img', { name: 'Miss ratio by capacity' }).locator('polyline').boundingBox();

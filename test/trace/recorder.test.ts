@@ -81,7 +81,9 @@ key,size,cost,time_ms,tenant
 `;
 
 test('version 1 stays readable, and a copy that was cut short is refused', () => {
-  expect(trace(['--policy', 'lru'], VERSION_1).stdout).toContain('holds 1 entry; twice that takes lru from 0.0% to 33.3%');
+  expect(trace(['--policy', 'lru'], VERSION_1).stdout).toContain(
+    'holds 1 entry; twice that takes lru from 0.0% to 33.3%',
+  );
   expect(trace([], VERSION_1.replace(/811.*\n$/, '')).stderr).toContain('should have 3 rows and has 2');
 });
 

@@ -33,7 +33,8 @@ export function isColumnName(name: string, options: ReadOptions): boolean {
   const patterns = [SURE_KEY, LIKELY_KEY, ...Object.values(FIELD_NAMES).flat()];
   // Punctuation is for words: `/page` and `item:` are keys.
   const usual =
-    /^[#@]? ?[\p{L}][\p{L}\p{N} _()-]*$/u.test(name) && patterns.some((pattern) => pattern.test(plain(name)));
+    /^[#@]? ?[\p{L}][\p{L}\p{N} _()-]*$/u.test(name) &&
+    (NAMES_AN_ID.test(name) || patterns.some((pattern) => pattern.test(plain(name))));
   return usual || asked.some((wanted) => wanted.toLowerCase() === name.toLowerCase());
 }
 

@@ -19,6 +19,8 @@ interface Row {
   readonly nextLine: number;
   readonly nextByte: number;
   readonly afterBlank: boolean;
+  /** It has a separator, if only before an empty cell. */
+  readonly separated: boolean;
 }
 
 /** In order of preference. */
@@ -41,7 +43,8 @@ function sampleRows(bytes: Buffer, separator: string): Row[] {
     if (offset === UNFINISHED) break;
     line += scanner.lines;
     const cells = Array.from({ length: scanner.filled }, (_, cell) => scanner.text(bytes, cell));
-    if (cells.length > 0) rows.push({ cells, nextLine: line, nextByte: offset, afterBlank });
+    if (cells.length > 0)
+      rows.push({ cells, nextLine: line, nextByte: offset, afterBlank, separated: scanner.cells > 1 });
     afterBlank = cells.length === 0;
   }
   return rows;
@@ -59,8 +62,9 @@ function findHeader(rows: readonly Row[], isKnown: (name: string) => boolean): {
   const top = rows.slice(0, MOST_TITLE_ROWS);
   const couldBe = top.map(({ cells, afterBlank }, index) => {
     const below = rows.slice(index + 1);
-    if (cells.some(isFigure) || cells.length < usualWidth(below)) return false;
-    if (cells.length > 1) return below.length === 0 || usualWidth(below) > 1;
+    if (cells.some(isFigure)) return false;
+    if (cells.length < usualWidth(below) && cells.filter(isKnown).length < 2) return false;
+    if (cells.length > 1) return below.filter(({ separated }) => separated).length * 2 >= below.length;
     // In a plain list any word could be a key.
     return afterBlank && !below.some((row) => row.cells[0] === cells[0]);
   });

@@ -23,7 +23,13 @@ const lineEnd = fc.constantFrom('\n', '\r\n', '\r');
 const awkward = fc.string({ unit: fc.constantFrom('a', 'é', '語', ',', ';', '\t', '"', '\n', ' '), maxLength: 9 });
 
 test('the row scanner agrees with csv-parse', () => {
-  const rows = fc.array(fc.array(awkward.map((cell) => `<${cell}>`), { minLength: 1 }), { minLength: 1 });
+  const rows = fc.array(
+    fc.array(
+      awkward.map((cell) => `<${cell}>`),
+      { minLength: 1 },
+    ),
+    { minLength: 1 },
+  );
   const property = fc.property(rows, lineEnd, fc.constantFrom(',', ';', '\t'), (rows, end, delimiter) => {
     const written = (cell) => (/[",;\t\n]/.test(cell) ? quote(cell) : cell);
     const bytes = Buffer.from(rows.map((row) => row.map(written).join(delimiter) + end).join(''));
@@ -48,8 +54,12 @@ function oracleRecord({ key, size }) {
 
 const ids = fc.oneof(fc.nat(9), fc.bigInt({ min: 0n, max: 2n ** 64n - 1n })).map(String);
 const texts = awkward.map((key) => `k${key}.`);
-const lines = (write, ...above) => (requests, end) => [...above, ...requests.map(write)].join(end);
-const logLine = ({ key, size }) => `::1 - - [17/May/2015:10:05:03 +0000] "GET ${key} HTTP/1.1" 200 ${size} "-" "a \\"b\\""`;
+const lines =
+  (write, ...above) =>
+  (requests, end) =>
+    [...above, ...requests.map(write)].join(end);
+const logLine = ({ key, size }) =>
+  `::1 - - [17/May/2015:10:05:03 +0000] "GET ${key} HTTP/1.1" 200 ${size} "-" "a \\"b\\""`;
 
 test.each([
   ['a key per line', texts.map((key) => key.replace(/[\n,;\t]/g, '-')), lines(({ key }) => ` ${key}\t`)],
@@ -72,8 +82,28 @@ test.each([
 });
 
 test('any bytes give a trace or an error with a code', async () => {
-  const pieces = ['key', 'size', 'time', ',', '\t', '"', '\n', '\r', ' ', '1', '.', '{"key":', '}', '[', '\0', '#safehit-trace '];
-  const content = fc.oneof(fc.uint8Array({ maxLength: 100 }), fc.string({ unit: fc.constantFrom(...pieces), maxLength: 30, size: 'max' }));
+  const pieces = [
+    'key',
+    'size',
+    'time',
+    ',',
+    '\t',
+    '"',
+    '\n',
+    '\r',
+    ' ',
+    '1',
+    '.',
+    '{"key":',
+    '}',
+    '[',
+    '\0',
+    '#safehit-trace ',
+  ];
+  const content = fc.oneof(
+    fc.uint8Array({ maxLength: 100 }),
+    fc.string({ unit: fc.constantFrom(...pieces), maxLength: 30, size: 'max' }),
+  );
   const format = fc.constantFrom(undefined, undefined, 'lines', 'csv', 'jsonl', 'access-log', 'oracle-general');
   const property = fc.asyncProperty(content, format, async (content, format) => {
     const outcome = await read(content, { format }, 7).catch((error) => error);
@@ -110,6 +140,7 @@ test.each(
 
 test.each([
   ['a header above one column', 'Key\na\nb\na\n', {}, [0, 1, 0]],
+  ['a table whose last column is empty', 'key,note\na,\nb,\na,\n', {}, [0, 1, 0]],
   ['a title above numbers', 'Blocks read on Monday\n7\n8\n7\n', {}, [0, 1, 0]],
   ['a first key that is also a column name', 'page\nhome\npage\n', {}, [0, 1, 0]],
   ['keys with spaces and bars', 'SELECT a|b\nSELECT a|c\nSELECT a|b\n', {}, [0, 1, 0]],
@@ -119,7 +150,12 @@ test.each([
   ['one id in two tenants', 'tenant,id\nx,1\ny,1\nx,1\n', {}, [0, 1, 0]],
   ['a nested member', '{"a":{"b":1}}\n{"a":{"b":2}}\n{"a":{"b":1}}', { key: ['a.b'] }, [0, 1, 0]],
   ['structured keys', '{"key":{"a":1,"b":2}}\n{"key":{"a":2}}\n{"key":{"b":2,"a":1}}', {}, [0, 1, 0]],
-  ['virtual hosts', ['a:80', 'b:80', 'a:80'].map((host) => `${host} ${logLine({ key: '/', size: 1 })}`).join('\n'), {}, [0, 1, 0]],
+  [
+    'virtual hosts',
+    ['a:80', 'b:80', 'a:80'].map((host) => `${host} ${logLine({ key: '/', size: 1 })}`).join('\n'),
+    {},
+    [0, 1, 0],
+  ],
 ])('keys are found in %s', async (_, content, options, keys) => {
   expect([...(await read(content, options)).trace.keys]).toEqual(keys);
 });
