@@ -1,1 +1,3 @@
 export * from './prefix/index.js';
+export * from './rag/index.js';
+export * from './responses/index.js';

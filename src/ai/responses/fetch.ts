@@ -1,0 +1,71 @@
+import type { Cache } from '../../cache.js';
+import { Unencodable } from '../../identity/canonical.js';
+import { checkType } from '../../options/check.js';
+import type { Scope } from '../../options/definition-options.js';
+import type { Who } from '../scope.js';
+import { fetchEmbeddings } from './fetch-embeddings.js';
+import { fetchGeneration } from './fetch-generation.js';
+import { headerBypass } from './headers.js';
+import { parseFields } from './json.js';
+import { ModelStore } from './model-store.js';
+import type { ModelBypassReason, ModelCache, ModelCacheOptions } from './options.js';
+import { ENDPOINTS, type Endpoint } from './wire.js';
+import { type Fetch, headOf, isRequest, WireCall } from './wire-call.js';
+
+export interface ModelFetchOptions<S extends Scope> extends ModelCacheOptions<S> {
+  /** What reaches the provider. Default: the global `fetch`. Whatever it adds to a request is not identity. */
+  fetch?: Fetch;
+}
+
+/** A longer body is passed on unread. */
+const MAX_BODY_LENGTH = 64 * 2 ** 20;
+
+/**
+ * Caches the generations and embeddings of the OpenAI and Anthropic SDKs, and of servers that speak their formats.
+ * Each response says what happened in its `cache-status` header. Calls to other endpoints pass through untouched.
+ *
+ * @example
+ * const fetchFor = modelFetch(cache, { name: 'model', scope: 'tenant', ttl: '1h' });
+ * const openai = new OpenAI({ fetch: fetchFor({ tenant }) });
+ */
+export function modelFetch<S extends Scope>(cache: Cache, options: ModelFetchOptions<S>): ModelCache<S, Fetch> {
+  const upstream: Fetch =
+    checkType(options?.fetch, 'function', 'modelFetch: fetch') ?? ((input, init) => fetch(input, init));
+  const store = new ModelStore(cache, options as ModelCacheOptions<Scope>, 'modelFetch', ['fetch']);
+
+  return store.expose<S, Fetch>((who) => async (input, init) => {
+    const url = isRequest(input) ? input.url : String(input);
+    const method = init?.method ?? (isRequest(input) ? input.method : 'GET');
+    const route = method.toUpperCase() === 'POST' ? routeOf(url) : undefined;
+    if (route === undefined) return upstream(input, init);
+
+    const call = await WireCall.read(upstream, url, input, init);
+    const answer = headerBypass(call.headers) ?? (await throughCache(store, who, call, route));
+    if (typeof answer !== 'string') return answer;
+    const [response, status] = await store.bypass(who, answer, () => call.send(call.signal));
+    return call.respond(response.body, headOf(response), status);
+  });
+}
+
+function routeOf(url: string): Endpoint | 'embeddings' | undefined {
+  const [path] = url.split(/[?#]/, 1);
+  return path.endsWith('/embeddings') ? 'embeddings' : ENDPOINTS.find((endpoint) => path.endsWith(endpoint.path));
+}
+
+async function throughCache(
+  store: ModelStore,
+  who: Who,
+  call: WireCall,
+  route: Endpoint | 'embeddings',
+): Promise<Response | ModelBypassReason> {
+  const { text } = call;
+  const body = text === undefined || text.length > MAX_BODY_LENGTH ? undefined : parseFields(text);
+  if (body === undefined) return 'unreadable';
+  try {
+    if (route === 'embeddings') return await fetchEmbeddings(store, who, call, body);
+    return route.accepts(body) ? await fetchGeneration(store, who, call, body, route) : 'unreadable';
+  } catch (error) {
+    if (error instanceof Unencodable) return 'unreadable';
+    throw error;
+  }
+}

@@ -1,0 +1,31 @@
+// Which headers are identity, and which may be replayed.
+import type { ModelBypassReason } from './options.js';
+
+export type HeaderList = [name: string, value: string][];
+
+/** Tracing, retries, transport and the client's make. Every other header is identity, the credential among them. */
+const INCIDENTAL =
+  /^(x-stainless-.*|user-agent|traceparent|tracestate|baggage|sentry-trace|b3|x-b3-.*|x-datadog-.*|x-amzn-trace-id|x-cloud-trace-context|x-request-id|x-client-request-id|x-ms-client-request-id|idempotency-key|content-length|accept-encoding|connection)$/;
+
+/** They describe bytes on a connection, and `fetch` has already decoded those. */
+const FRAMING = /^(content-length|content-encoding|transfer-encoding|connection|keep-alive)$/;
+
+/** True only of the moment and the caller that they were sent to. */
+const MOMENTARY = /^(set-cookie|date|age)$|ratelimit/;
+
+/** Sorted, with names in lower case. */
+export function identifyingHeaders(headers: Headers): HeaderList {
+  return [...headers].filter(([name]) => !INCIDENTAL.test(name));
+}
+
+export function headerBypass(headers: Headers): ModelBypassReason | undefined {
+  return /\bno-(store|cache)\b/i.test(headers.get('cache-control') ?? '') ? 'requested' : undefined;
+}
+
+export function decodedHeaders(headers: Iterable<[string, string]>): HeaderList {
+  return [...headers].filter(([name]) => !FRAMING.test(name));
+}
+
+export function replayableHeaders(headers: Iterable<[string, string]>): HeaderList {
+  return decodedHeaders(headers).filter(([name]) => !MOMENTARY.test(name.toLowerCase()));
+}

@@ -1,0 +1,4 @@
+export { type ModelFetchOptions, modelFetch } from './fetch.js';
+export { type ModelMiddlewareOptions, modelMiddleware } from './middleware.js';
+export type { ModelBypassReason, ModelCache, ModelCacheOptions, ModelCacheStats } from './options.js';
+export type { ModelMiddleware } from './sdk.js';

@@ -1,0 +1,78 @@
+// As much of the AI SDK's model interfaces (specification v3) as the middleware reads, so that it needs no import.
+import { type HeaderList, replayableHeaders } from './headers.js';
+import { STATUS_HEADER } from './status.js';
+
+export type HeaderRecord = Record<string, string | undefined>;
+
+export interface SdkModel {
+  readonly provider: string;
+  readonly modelId: string;
+}
+
+export interface SdkParams {
+  abortSignal?: AbortSignal | undefined;
+  headers?: HeaderRecord | undefined;
+  providerOptions?: Record<string, unknown> | undefined;
+}
+
+export interface LanguageParams extends SdkParams {
+  prompt: readonly unknown[];
+  temperature?: number | undefined;
+  tools?: readonly unknown[] | undefined;
+}
+
+export interface EmbeddingParams extends SdkParams {
+  values: string[];
+}
+
+export interface SdkResult {
+  request?: unknown;
+  response?: { headers?: Record<string, string> | undefined; body?: unknown } | undefined;
+}
+
+export interface GenerateResult extends SdkResult {
+  finishReason: unknown;
+  usage: unknown;
+  warnings: unknown;
+}
+
+export interface StreamPart {
+  type: string;
+}
+
+export interface StreamResult extends SdkResult {
+  stream: ReadableStream<StreamPart>;
+}
+
+export interface EmbeddingResult extends SdkResult {
+  embeddings: number[][];
+  usage?: { tokens: number } | undefined;
+  warnings: unknown[];
+}
+
+export type GenerateCall<P, R> = { params: P; model: SdkModel & { doGenerate(params: P): PromiseLike<R> } };
+export type StreamCall<P, R> = { params: P; model: SdkModel & { doStream(params: P): PromiseLike<R> } };
+export type EmbedCall<P, R> = { params: P; model: SdkModel & { doEmbed(params: P): PromiseLike<R> } };
+
+/** Fits both `wrapLanguageModel` and `wrapEmbeddingModel`. */
+export interface ModelMiddleware {
+  readonly specificationVersion: 'v3';
+  wrapGenerate<P extends LanguageParams, R extends GenerateResult>(call: GenerateCall<P, R>): Promise<R>;
+  wrapStream<P extends LanguageParams, R extends SdkResult & { stream: unknown }>(call: StreamCall<P, R>): Promise<R>;
+  wrapEmbed<P extends EmbeddingParams, R extends EmbeddingResult>(call: EmbedCall<P, R>): Promise<R>;
+}
+
+export function toHeaders(record: HeaderRecord | undefined): Headers {
+  return new Headers(Object.entries(record ?? {}).filter(([, value]) => value !== undefined) as HeaderList);
+}
+
+export function withStatus<R extends SdkResult>(result: R, status: string): R {
+  const headers = { ...result.response?.headers, [STATUS_HEADER]: status };
+  return { ...result, response: { ...result.response, headers } };
+}
+
+/** What other callers may have of a result. The request is left out: it holds the whole prompt. */
+export function shareable<R extends SdkResult>({ request, ...result }: R): Omit<R, 'request'> {
+  const headers = Object.fromEntries(replayableHeaders(Object.entries(result.response?.headers ?? {})));
+  return { ...result, response: { ...result.response, headers } };
+}
