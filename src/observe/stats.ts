@@ -56,7 +56,8 @@ export interface CacheStats extends DefinitionStats {
   tenants: number;
   /** Calls of `invalidate` made in this process. */
   invalidations: number;
-  store: TierStatus | undefined;
+  /** The link to Redis. `leaseHeld`: whether memory may be served; `undefined` in a cache without memory. */
+  store: (TierStatus & { leaseHeld: boolean | undefined }) | undefined;
 }
 
 /** A tenant's figures in this process. They restart if it holds nothing for so long that it is forgotten. */
@@ -130,7 +131,10 @@ export function cacheStats(engine: Engine): CacheStats {
     definitions: Object.fromEntries(cores.map((core) => [core.name, statsOf([core])])),
     tenants: engine.memory.tenants.size,
     invalidations: engine.invalidations,
-    store: engine.tier?.status(),
+    store: engine.tier && {
+      ...engine.tier.status(),
+      leaseHeld: engine.hasMemory ? engine.clock.now() < engine.trustedUntil : undefined,
+    },
   };
 }
 
