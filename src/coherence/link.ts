@@ -69,7 +69,9 @@ export class Link {
   /** For an operation whose fate says nothing about a shard. */
   withDeadline<T>(operation: (backend: Backend) => Promise<T>, onEnd?: (answered: boolean) => void): Promise<T> {
     if (this.state === 'closed') return Promise.reject(new SafehitError('SAFEHIT_CLOSED', 'The cache is closed.'));
-    const { clock, counters, timeoutMs } = this;
+    const { clock, counters } = this;
+    // The first operations also wait for the client library to load, and for the handshake.
+    const timeoutMs = this.state === 'connecting' ? 2 * this.timeoutMs : this.timeoutMs;
     counters.commands++;
     return new Promise((resolve, reject) => {
       const deadline = clock.now() + timeoutMs;

@@ -25,8 +25,9 @@ interface Cluster extends Connection {
   duplicate(nodes: [], overrides: object): Cluster;
 }
 
-/** A client that loses its connection ends, and we make a new one. */
-const OVERRIDES = { keyPrefix: '', lazyConnect: true, enableAutoPipelining: false, stringNumbers: false };
+/** A hung server never answers a polite close, and waiting for that would keep the process alive. */
+const PER_NODE = { keyPrefix: '', disconnectTimeout: 1 };
+const OVERRIDES = { ...PER_NODE, lazyConnect: true, enableAutoPipelining: false, stringNumbers: false };
 
 export function ioredisDriver(template: object): Driver {
   if ('nodes' in template) {
@@ -36,12 +37,13 @@ export function ioredisDriver(template: object): Driver {
       ...OVERRIDES,
       scaleReads: 'master',
       clusterRetryStrategy: () => null,
-      redisOptions: { ...redisOptions, keyPrefix: '' },
+      redisOptions: { ...redisOptions, ...PER_NODE },
     };
     const create = () => cluster(client.duplicate([], overrides));
     return { topology: 'cluster', keyPrefix: keyPrefix ?? redisOptions?.keyPrefix ?? '', create };
   }
   const client = template as Redis;
+  // A client that loses its connection ends, and we make a new one.
   const overrides = { ...OVERRIDES, role: 'master', retryStrategy: null, sentinelRetryStrategy: null };
   return {
     topology: client.options.sentinels ? 'sentinel' : 'standalone',
@@ -64,10 +66,7 @@ function adapt(connection: Connection): Client {
       connection.on('message', (_channel, message) => listener(message));
       return connection.subscribe(...channels);
     },
-    destroy() {
-      // On an ended client, `disconnect` leaves a timer that holds the process.
-      if (connection.status !== 'end') connection.disconnect();
-    },
+    destroy: () => connection.disconnect(),
   };
 }
 

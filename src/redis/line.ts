@@ -63,7 +63,8 @@ export class Line {
 
   private async connect(attempt: Attempt): Promise<Client> {
     const stillWanted = (): void => {
-      if (this.attempt !== attempt) throw closedError();
+      if (this.attempt === attempt) return;
+      throw this.closed ? closedError() : new SafehitError('SAFEHIT_TIMEOUT', 'Redis did not complete a connection.');
     };
     try {
       const client = await this.driver.create();
@@ -83,6 +84,8 @@ export class Line {
       return client;
     } catch (error) {
       attempt.client?.destroy();
+      // We ended it ourselves, so the library's error would mislead.
+      stillWanted();
       this.failure = { error, until: this.clock.now() + COOL_DOWN_MS };
       throw error;
     } finally {

@@ -1,9 +1,9 @@
 // The official client. Its types are generic beyond use here, and the package is optional, so these name what we call.
+import { setMaxListeners } from 'node:events';
 import slotOf from 'cluster-key-slot';
 import { type Client, type Driver, ignore } from './driver.js';
 
 interface Options {
-  readonly keyPrefix?: string | Buffer;
   readonly socket?: object;
 }
 
@@ -30,6 +30,7 @@ interface ClusterNode {
 }
 
 interface Cluster extends Connection {
+  readonly _options: { readonly defaults?: Options };
   readonly slots: readonly ({ master: ClusterNode; replicas?: readonly ClusterNode[] } | undefined)[];
   readonly masters: readonly ClusterNode[];
   nodeClient(node: ClusterNode): Standalone | Promise<Standalone>;
@@ -54,8 +55,7 @@ export function urlDriver(url: string): Driver {
 export function nodeRedisDriver(template: object): Driver {
   const keyPrefix = String((template as { _keyPrefix?: string | Buffer })._keyPrefix ?? '');
   if ('masters' in template) {
-    const create = () => cluster((template as Cluster).duplicate({ ...OVERRIDES, minimizeConnections: true }));
-    return { topology: 'cluster', keyPrefix, create };
+    return { topology: 'cluster', keyPrefix, create: () => cluster(template as Cluster) };
   }
   if ('getSentinelNode' in template) {
     const overrides = { ...OVERRIDES, masterPoolSize: 1, replicaPoolSize: 0, reserveClient: true };
@@ -87,9 +87,23 @@ function sentinel(connection: Sentinel): Client {
   return adapt(connection, (_key, args) => connection.sendCommand(false, args));
 }
 
-function cluster(connection: Cluster): Client {
+function cluster(template: Cluster): Client {
+  // The library's own `destroy` misses the socket on which it is still asking a hung node for the topology.
+  const sockets = new AbortController();
+  setMaxListeners(0, sockets.signal);
+  const { defaults } = template._options;
+  const connection = template.duplicate({
+    ...OVERRIDES,
+    minimizeConnections: true,
+    defaults: { ...defaults, socket: { ...defaults?.socket, signal: sockets.signal } },
+  });
+  const client = adapt(connection, (key, args) => connection.sendCommand(key, false, args));
   return {
-    ...adapt(connection, (key, args) => connection.sendCommand(key, false, args)),
+    ...client,
+    destroy() {
+      client.destroy();
+      sockets.abort();
+    },
     cluster: {
       shardOf(key) {
         const shard = connection.slots[slotOf(key)];
