@@ -86,7 +86,7 @@ export function defineSemantic(cache: Cache, options: object): unknown {
   if (!engineOf(cache).hasMemory)
     throw invalidOption(`${where}: the cache`, 'one with memory, where neighbours are sought');
   const settings = parseSemanticOptions(semantic, rest.key, where);
-  const seams: DefinitionSeams & { extraBytes: (args: Args) => number } = {
+  const seams: DefinitionSeams = {
     // After a fallback nobody would look at the vector, so none is paid for.
     onStore: (args, entry) => (reuse.fallback ? reuse.questions.drop(args) : reuse.questions.store(args, entry)),
     onDrop: (args) => reuse.questions.drop(args),

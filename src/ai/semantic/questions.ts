@@ -165,9 +165,9 @@ export class Questions {
   }
 
   private async embedStored(): Promise<void> {
+    // Leaves the engine's stack. What is stored while one call is under way shares the next.
+    await undefined;
     do {
-      // Off the engine's stack, and late enough for entries stored together to share a call.
-      await new Promise<void>((resolve) => this.core.engine.clock.defer(resolve));
       const batch: [string, Omit<Cached, 'vector'>][] = [];
       for (const waiting of this.unembedded) if (batch.push(waiting) === EMBED_BATCH) break;
       if (batch.length === 0 || !this.core.engine.isOpen) break;

@@ -15,7 +15,7 @@ import { whyIneligible } from './language/reading.js';
 import { Monitor } from './monitor.js';
 import type { SemanticFallback, SemanticSettings } from './options.js';
 import { type Cached, Questions } from './questions.js';
-import type { Neighbour, Partition } from './search/partition.js';
+import type { Neighbour } from './search/partition.js';
 import type { Vector } from './search/vector.js';
 
 type Chosen = Neighbour<Cached>;
@@ -87,13 +87,14 @@ export class Reuse {
     const ineligible = typeof text === 'string' ? whyIneligible(text) : 'no-words';
     if (typeof text !== 'string' || ineligible !== undefined) return load(miss(ineligible ?? 'no-words'), remaining());
     const revisions = stored.revisions && canonical(stored.revisions.current, Number.POSITIVE_INFINITY);
-    const partition = this.questions.partition(this.questions.keyOf(args, revisions));
-    if (partition === undefined) return load(miss('no-neighbour'), remaining());
+    const key = this.questions.keyOf(args, revisions);
+    const mayHaveNeighbours = this.questions.partition(key) !== undefined || this.questions.embedding !== undefined;
+    if (!mayHaveNeighbours) return load(miss('no-neighbour'), remaining());
 
     const pending = this.questions.borrow(text);
     try {
       const vector = await this.waitFor(pending, remaining());
-      const neighbour = 'outcome' in vector ? vector : this.choose(partition, { text, vector });
+      const neighbour = 'outcome' in vector ? vector : this.choose(key, { text, vector });
       const answer = 'outcome' in neighbour ? neighbour : await this.serve(neighbour, args, remaining());
       if (!('semantic' in answer)) return await load(answer, remaining());
       this.counts.hits++;
@@ -139,7 +140,9 @@ export class Reuse {
     }
   }
 
-  private choose(partition: Partition<Cached>, question: { text: string; vector: Vector }): Chosen | Miss {
+  private choose(key: string, question: { text: string; vector: Vector }): Chosen | Miss {
+    const partition = this.questions.partition(key);
+    if (partition === undefined) return miss('no-neighbour');
     const now = this.core.engine.clock.now();
     const outdated: Cached[] = [];
     let seen = 0;

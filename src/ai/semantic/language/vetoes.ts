@@ -90,22 +90,27 @@ function swapsRoles(a: Reading, b: Reading): boolean {
   );
 }
 
-/** Whether the words that both questions use come in another order. */
-function reorders(a: Reading, b: Reading): boolean {
-  const sharedWith = (other: Reading, { words }: Reading): string[] =>
-    words
-      .filter((word) => !FILLERS.has(word))
-      .map(stem)
-      .filter((word) => other.content.has(word));
-  const [shorter, longer] = [sharedWith(b, a), sharedWith(a, b)].sort((one, other) => one.length - other.length);
+/** Whether one list is the other with some words left out. */
+function onlyOmits(a: readonly string[], b: readonly string[]): boolean {
+  const [shorter, longer] = a.length < b.length ? [a, b] : [b, a];
   let matched = 0;
   for (const word of longer) if (word === shorter[matched]) matched++;
-  return matched < shorter.length;
+  return matched === shorter.length;
+}
+
+const contentInOrder = ({ words }: Reading): string[] => words.filter((word) => !FILLERS.has(word)).map(stem);
+
+/** With mostly the same words and no other wordings of the answer to go by, any move or exchange may be the point. */
+function findRewording(a: Reading, b: Reading): Veto | undefined {
+  const [inA, inB] = [contentInOrder(a), contentInOrder(b)];
+  if (onlyOmits(inA, inB)) return undefined;
+  const isShared = (word: string): boolean => a.content.has(word) && b.content.has(word);
+  return onlyOmits(inA.filter(isShared), inB.filter(isShared)) ? 'replaced-word' : 'roles';
 }
 
 /** The word that each negation governs. */
-function negated({ words }: Reading): string {
-  const content = words.filter((word) => !FILLERS.has(word)).map(stem);
+function negated(reading: Reading): string {
+  const content = contentInOrder(reading);
   return content.filter((_, at) => content[at - 1] === 'not').join(' ');
 }
 
@@ -135,8 +140,8 @@ export function findVeto(asked: Reading, cached: Reading, allies: readonly Readi
   if (asked.numbers !== cached.numbers) return 'number';
   if (!asked.names.every((name) => mentions(cached, name)) || !cached.names.every((name) => mentions(asked, name)))
     return 'name';
-  // Mostly the same words in another order: with no other wordings of this answer to go by, any role may have moved.
-  if (allies.length < FEWEST_WORDINGS && sharesMostWords(asked, cached) && reorders(asked, cached)) return 'roles';
+  const rewording = allies.length < FEWEST_WORDINGS && sharesMostWords(asked, cached) && findRewording(asked, cached);
+  if (rewording) return rewording;
   if (!areTwins(asked, cached)) return undefined;
   if (asked.negations !== cached.negations) return 'negation';
   if (relativeTimes(asked) !== relativeTimes(cached)) return 'date';

@@ -1,0 +1,218 @@
+import { describe, expect, it, vi } from 'vitest';
+import { openGate, setUp, supportQuestions } from './semantic.fixture.js';
+
+const CACHED = 'How do I see my account balance?';
+const ALIKE = 'How can I see my account balance?';
+
+describe('the exact checks', () => {
+  it('serves a neighbour and says so', async () => {
+    const { ask, answers } = setUp();
+    await ask(CACHED);
+    const keyHash = answers.exact.keyHash({ tenant: 'acme', question: CACHED });
+    expect(await ask(ALIKE)).toMatchObject({
+      value: 'answer 1',
+      outcome: 'fresh',
+      semantic: { outcome: 'hit', keyHash },
+    });
+    expect((await ask(CACHED)).semantic).toEqual({ outcome: 'unused' });
+    expect(await answers.get({ tenant: 'acme', question: ALIKE })).toBe('answer 1');
+    expect(await answers.exact.get({ tenant: 'acme', question: ALIKE })).toBe('answer 2');
+    expect(answers.stats().semantic).toMatchObject({ hits: 2, misses: 1, falseHits: 0, indexed: 2 });
+  });
+
+  it('keeps apart two users who ask about their own accounts in like words', async () => {
+    const { ask } = setUp({ scope: 'principal', key: ['question', 'locale?'] });
+    await ask(CACHED, { principal: 7 });
+    const others = [
+      { principal: 8 },
+      { principal: '7' },
+      { principal: 7, tenant: 'beta' },
+      { principal: 7, locale: 'de' },
+    ];
+    for (const args of others) expect((await ask(ALIKE, args)).semantic.reason).toBe('no-neighbour');
+    expect((await ask(ALIKE, { principal: 7 })).value).toBe('answer 1');
+  });
+
+  it('seeks neighbours only under the revisions of the question asked', async () => {
+    const revisions = { [CACHED]: 1, [ALIKE]: 2 };
+    const { ask } = setUp({ revisions: async ({ question }) => ({ corpus: revisions[question] ?? 1 }) });
+    await ask(CACHED);
+    expect((await ask(ALIKE)).value).toBe('answer 2');
+    expect((await ask(`${CACHED}?`)).value).toBe('answer 1');
+    revisions[CACHED] = 3;
+    expect((await ask(`${CACHED}?`)).semantic.reason).toBe('neighbour-refused');
+  });
+
+  it('fails closed when the authority cannot be asked', async () => {
+    const revisions = vi.fn(() => 1);
+    const { ask } = setUp({ revisions });
+    await ask(CACHED);
+    revisions.mockRejectedValue(new Error('down'));
+    await expect(ask(ALIKE)).rejects.toThrow('down');
+  });
+
+  it('never serves a stale neighbour, and refreshes a stale answer of its own', async () => {
+    const { ask, clock, loads } = setUp({ staleWhileRevalidate: '1h' });
+    await ask(CACHED);
+    await clock.advance('61m');
+    expect((await ask(ALIKE)).value).toBe('answer 2');
+    expect(await ask(CACHED)).toMatchObject({ value: 'answer 1', refreshStarted: true });
+    await clock.settle();
+    expect(loads).toHaveLength(3);
+  });
+
+  it.each([
+    ['one question', ({ answers }) => answers.invalidate({ tenant: 'acme', question: ALIKE })],
+    ['softly', ({ answers }) => answers.invalidateAll(undefined, { soft: true })],
+    ['a tag', ({ cache }) => cache.invalidate({ tags: ['help'] })],
+    ['the tenant', ({ cache }) => cache.invalidate({ tenant: 'acme' })],
+  ])('serves no neighbour after invalidating %s', async (_, invalidate) => {
+    const world = setUp({ tags: () => ['help'], staleWhileRevalidate: '1h' });
+    await world.ask(CACHED);
+    await invalidate(world);
+    expect((await world.ask(ALIKE)).value).toBe('answer 2');
+  });
+
+  it('serves no neighbour that was invalidated during the lookup', async () => {
+    let asked = 0;
+    const revisions = async ({ question }) => {
+      if (question === CACHED && asked > 0) await cache.invalidate({ tenant: 'acme' });
+      return 1;
+    };
+    const { ask, cache } = setUp({ revisions });
+    await ask(CACHED);
+    asked++;
+    expect(await ask(ALIKE)).toMatchObject({ value: 'answer 2', semantic: { reason: 'neighbour-refused' } });
+  });
+
+  it("does not take a value that the question's own tags would not invalidate", async () => {
+    const { ask } = setUp({ tags: ({ question }) => [question.includes('can') ? 'can' : 'do'] });
+    await ask(CACHED);
+    expect((await ask(ALIKE)).value).toBe('answer 2');
+  });
+
+  it.each([CACHED, ALIKE])('loads if authorize refuses the value for "%s"', async (refused) => {
+    const authorize = ({ question }, value, role) => role === 'admin' || question !== refused || value !== 'answer 1';
+    const { ask } = setUp({ authorize });
+    await ask(CACHED, {}, { context: 'admin' });
+    expect((await ask(ALIKE, {}, { context: 'admin' })).value).toBe('answer 1');
+    expect((await ask(ALIKE, {}, { context: 'guest' })).value).toBe('answer 2');
+  });
+
+  it('loads if validate refuses the value for this question', async () => {
+    const { ask } = setUp({ validate: (_value, { question }) => question === CACHED });
+    await ask(CACHED);
+    expect((await ask(ALIKE)).value).toBe('answer 2');
+  });
+
+  it('bypasses as any definition does, and lends no absent value', async () => {
+    const { ask } = setUp({ bypass: (_args, context) => context === 'transaction' });
+    await ask(CACHED);
+    expect((await ask(ALIKE, {}, { bypass: true })).outcome).toBe('bypass');
+    expect((await ask(ALIKE, {}, { context: 'transaction' })).value).toBe('answer 3');
+    const absent = setUp({ load: () => null });
+    await absent.ask(CACHED);
+    expect((await absent.ask(ALIKE)).semantic.reason).toBe('no-neighbour');
+  });
+
+  it('shares one load between concurrent callers', async () => {
+    const { ask, loads } = setUp();
+    await ask('Turn on two-step login');
+    await Promise.all([1, 2, 3].map(() => ask('Turn off two-step login')));
+    expect(loads).toHaveLength(2);
+  });
+});
+
+describe('the gate', () => {
+  it.each([
+    [{ threshold: 0.1 }, 'below-threshold'],
+    [{ leastSimilarity: 0.999 }, 'below-threshold'],
+    [{ fromRepeats: 1 }, 'too-few-entries'],
+  ])('with %j misses for %s', async (tier, reason) => {
+    const { ask } = setUp({ semantic: { calibration: openGate(tier) } });
+    await ask(CACHED);
+    expect((await ask(ALIKE)).semantic.reason).toBe(reason);
+  });
+
+  it.each([
+    [undefined, 'miss'],
+    [(value) => value.article, 'hit'],
+    [() => undefined, 'miss'],
+  ])('counts agreement by answerKey %#', async (answerKey, outcome) => {
+    const load = ({ question }) => ({ article: 7, prose: new Map([['for', question]]) });
+    const { ask, answers } = setUp({ load, semantic: { answerKey, calibration: openGate({ fromRepeats: 1 }) } });
+    for (const question of [CACHED, `${CACHED} Thanks`]) await answers.exact.get({ tenant: 'acme', question });
+    expect((await ask(ALIKE)).semantic.outcome).toBe(outcome);
+  });
+});
+
+describe('the index', () => {
+  it.each([{ maxEntries: 300 }, { maxBytes: '600KB' }])('holds what the cache holds, with %j', async (cacheOptions) => {
+    const { answers, clock } = setUp({ cacheOptions });
+    for (const { text } of supportQuestions(1500, 1)) await answers.exact.get({ tenant: 'acme', question: text });
+    const { entries, evictions, admissionRejects, semantic } = answers.stats();
+    expect(evictions + admissionRejects).toBeGreaterThan(500);
+    expect(semantic.indexed).toBe(entries);
+    await clock.advance('2h');
+    expect(answers.stats().semantic.indexed).toBe(0);
+  });
+});
+
+describe('sampling', () => {
+  async function run(isRight, hits, sample = 1) {
+    const onFallback = vi.fn();
+    let checks = 0;
+    const judge = vi.fn(() => isRight(checks++));
+    const world = setUp({ semantic: { sample, judge, onFallback } });
+    await world.ask(CACHED);
+    for (let hit = 1; hit <= hits; hit++) {
+      await world.ask(ALIKE + ' '.repeat(hit));
+      await world.answers.settled();
+    }
+    return { ...world, onFallback, judge, stats: world.answers.stats().semantic };
+  }
+
+  it('judges a share of hits against a fresh load, and counts false hits apart', async () => {
+    const { stats, judge, loads } = await run((check) => check !== 0, 400, 0.1);
+    expect(judge.mock.calls[0][0]).toEqual({
+      args: { tenant: 'acme', question: loads[1] },
+      served: 'answer 1',
+      fresh: 'answer 2',
+    });
+    expect(stats).toMatchObject({ hits: 400, checked: loads.length - 1, falseHits: 1, fallback: undefined });
+    expect(stats.checked).toBeGreaterThan(20);
+    expect(stats.checked).toBeLessThan(60);
+  });
+
+  it.each([
+    ['says no', () => false],
+    ['forgets to return', () => undefined],
+    ['throws', () => Promise.reject(new Error('judge'))],
+  ])('falls back to exact matching when the judge %s', async (_, isRight) => {
+    const { stats, onFallback, ask, answers } = await run(isRight, 10);
+    expect(stats).toMatchObject({ hits: 2, falseHits: 2, fallback: 'over-budget' });
+    expect(onFallback.mock.calls).toEqual([['over-budget']]);
+    expect((await ask(CACHED)).value).toBe('answer 1');
+    expect((await ask(ALIKE)).semantic).toEqual({ outcome: 'miss', reason: 'over-budget' });
+    answers.resume();
+    expect((await ask(`${ALIKE}?`)).semantic.outcome).toBe('hit');
+  });
+
+  it('falls back at a steady 6% of false hits and not at 4%', async () => {
+    expect((await run((check) => check % 16 !== 15, 520)).stats.fallback).toBe('over-budget');
+    expect((await run((check) => check % 25 !== 24, 520)).stats.fallback).toBeUndefined();
+  });
+});
+
+it.each([
+  [{ semantic: { calibration: undefined } }, /semantic.calibration cannot be used/],
+  [{ semantic: { calibration: { ...openGate(), version: 2 } } }, /version/],
+  [{ semantic: { calibration: openGate({ threshold: null }) } }, /tiers are damaged/],
+  [{ semantic: { field: 'tenant' } }, /semantic.field/],
+  [{ semantic: { sample: undefined } }, /semantic.judge/],
+  [{ semantic: { threshold: 0.9 } }, /unknown option threshold/],
+  [{ semantic: { embedder: 'openai' } }, /embedder must be/],
+  [{ resource: ['question'] }, /resource must be free of question/],
+])('refuses the options %#', (options, message) => {
+  expect(() => setUp(options)).toThrow(message);
+});

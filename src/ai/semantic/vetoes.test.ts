@@ -1,0 +1,110 @@
+import fc from 'fast-check';
+import { describe, expect, it } from 'vitest';
+import { denseEmbedder, openGateFor, setUp } from './semantic.fixture.js';
+
+// The pairs in this file are model-labelled.
+const HARD_NEGATIVES = [
+  ['opposite', 'Turn on two-step login', 'Turn off two-step login'],
+  ['opposite', 'How do I lock my card?', 'How do I unlock my card?'],
+  ['opposite', 'Steps to enable backups', 'Where can I switch backups off?'],
+  ['opposite', 'Who is the team lead?', 'Who was the team lead?'],
+  ['negation', 'Are retries allowed?', "Aren't retries allowed?"],
+  ['negation', 'Can I pay with a card?', 'Can I pay without a card?'],
+  ['roles', 'I can log in but can not pay', 'I can not log in but can pay'],
+  ['negation', '允许重试吗', '不允许重试吗'],
+  ['number', 'Can I retry at most 3 times?', 'Can I retry at most 5 times?'],
+  ['number', 'Can I retry three times?', 'Can I retry four times?'],
+  ['number', 'What is 2 + 2?', 'What is 2 * 2?'],
+  ['number', 'What is 7 - 2?', 'What is 7 / 2?'],
+  ['number', 'What is the square of -4?', 'What is the square of 4?'],
+  ['number', 'Cost of shipping 5 kg', 'Cost of shipping 5 lb'],
+  ['number', 'Sales for 2024-03-01', 'Sales for 2024-01-03'],
+  ['number', 'How do I sort in C++?', 'How do I sort in C#?'],
+  ['number', '最多3次', '最多5次'],
+  ['date', 'Opening hours on Monday', 'Opening hours on Sunday'],
+  ['date', 'My payment failed yesterday', 'My payment failed today'],
+  ['name', 'Show the documents of tenant A', 'Show the documents of tenant B'],
+  ['name', 'What does Alice owe?', 'What does Bob owe?'],
+  ['name', 'what is the sales tax in austria', 'what is the sales tax in australia'],
+  ['name', 'What is the sales tax?', 'What is the sales tax in Ohio?'],
+  ['name', '区域X规则', '区域Y规则'],
+  ['roles', 'Move money from savings to checking', 'Move money from checking to savings'],
+  ['roles', 'Move money from savings to checking', 'Move money to savings from checking'],
+  ['roles', 'Does Alice report to Bob?', 'Does Bob report to Alice?'],
+  ['roles', 'How to convert dollars to euros', 'I would like help changing euros to dollars'],
+  ['roles', 'Can a manager approve an auditor?', 'Can an auditor approve a manager?'],
+  ['replaced-word', 'what does alice owe', 'what does bob owe'],
+  ['replaced-word', 'When was the company founded?', 'Where was the company founded?'],
+  ['replaced-word', 'Which drugs treat hypertension?', 'Which drugs treat hypotension?'],
+  ['replaced-word', 'Wie aktiviere ich das Konto?', 'Wie sperre ich das Konto?'],
+];
+
+const INELIGIBLE = [
+  ['live-state', "What is today's exchange rate?"],
+  ['live-state', 'I need the current price of gold'],
+  ['live-state', 'Is the task finished?'],
+  ['live-state', 'What is the status of my order?'],
+  ['live-state', 'Show the sales for last week'],
+  ['live-state', '任务是否完成'],
+  ['earlier-turn', 'How much does it cost?'],
+  ['earlier-turn', 'Is that safe?'],
+  ['earlier-turn', 'What about the second one?'],
+  ['earlier-turn', 'Explain your previous answer'],
+  ['earlier-turn', '它可用吗'],
+  ['too-long', 'word '.repeat(401)],
+  ['no-words', '...'],
+];
+
+const PARAPHRASES = [
+  ['How do I turn on two-step login?', 'how can i turn on two-step login'],
+  ["My card doesn't work", 'My card is not working'],
+  ['Can I retry 3 times?', 'Could I please retry 3 times?'],
+  ['Is it possible to change my PIN?', 'Can I change my pin?'],
+  ['I got a card. How do I activate it?', 'I got a new card, how can I activate it?'],
+];
+
+describe.each(['lexical', 'dense'])('with a %s embedder and a gate that is wide open', (kind) => {
+  async function afterAsking(cached, asked) {
+    const embedder = denseEmbedder();
+    const semantic = kind === 'dense' ? { embedder, calibration: await openGateFor(embedder) } : {};
+    const { ask } = setUp({ semantic });
+    await ask(cached);
+    return ask(asked);
+  }
+
+  it.each(HARD_NEGATIVES)('%s: "%s" and "%s" do not answer each other', async (reason, a, b) => {
+    expect(await afterAsking(a, b)).toMatchObject({ value: 'answer 2', semantic: { outcome: 'miss', reason } });
+    expect(await afterAsking(b, a)).toMatchObject({ value: 'answer 2', semantic: { outcome: 'miss', reason } });
+  });
+
+  it.each(INELIGIBLE)('%s: question %# is only matched exactly', async (reason, question) => {
+    expect((await afterAsking(question, `${question} `)).semantic).toEqual({ outcome: 'miss', reason });
+    expect((await afterAsking(question, 'What is the price of gold?')).semantic.reason).toBe('no-neighbour');
+    expect((await afterAsking(question, question)).value).toBe('answer 1');
+  });
+
+  it.each(PARAPHRASES)('"%s" answers "%s"', async (a, b) => {
+    expect(await afterAsking(a, b)).toMatchObject({ value: 'answer 1', semantic: { outcome: 'hit' } });
+  });
+});
+
+it('does not let a vaguer wording of the same answer get round a veto', async () => {
+  const { answers, ask } = setUp({ load: ({ question }) => (question.includes('off') ? 'off' : 'on') });
+  const wordings = ['Turn on two-step login', 'Set up two-step login', 'I want two-step login', 'two-step login help'];
+  for (const question of wordings) await answers.exact.get({ tenant: 'acme', question });
+  expect((await ask('Turn off two-step login')).value).toBe('off');
+});
+
+it('answers or loads for any text at all', async () => {
+  const text = fc.oneof(
+    fc.string({ unit: 'binary' }),
+    fc.lorem(),
+    fc.string({ unit: fc.constantFrom(...'a A1.-?不 ') }),
+  );
+  const settles = fc.asyncProperty(text, text, async (a, b) => {
+    const { ask } = setUp();
+    await ask(a);
+    expect((await ask(b)).value).toMatch(/^answer [12]$/);
+  });
+  await fc.assert(settles, { seed: 3, numRuns: 300 });
+});

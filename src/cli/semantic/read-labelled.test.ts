@@ -1,0 +1,82 @@
+import fc from 'fast-check';
+import { expect, it } from 'vitest';
+import { parseLabelled } from './read-labelled.js';
+
+const read = (text, byTime) => parseLabelled(Buffer.from(text), 'data.csv', byTime);
+const ROWS = [
+  { text: 'Where is my card, please?', category: 'arrival' },
+  { text: 'Reset\nmy PIN', category: 'pin' },
+];
+
+it.each([
+  ['plain', 'text,category\n"Where is my card, please?",arrival\n"Reset\nmy PIN",pin\n'],
+  ['a BOM and CRLF', '\ufefftext,category\r\n"Where is my card, please?",arrival\r\n"Reset\r\nmy PIN",pin'],
+  [
+    'semicolons and a title',
+    'Support export\n\nText;Category\nWhere is my card, please?;Arrival\n;\n"Reset\nmy PIN";PIN\n',
+  ],
+  ['tabs and other columns', 'id\tIntent\tQuestion\n1\tarrival\tWhere is my card, please?\n2\tpin\t"Reset\nmy PIN"\n'],
+  ['JSON Lines', `${ROWS.map((row) => JSON.stringify(row)).join('\n\n')}\n`],
+  ['a JSON array', JSON.stringify(ROWS, null, 2)],
+])('reads %s', (_, text) => {
+  expect(read(text)).toEqual(ROWS);
+});
+
+it('reads pairs, and sorts by time when asked', () => {
+  const text = 'sentence1,sentence2,label,date\nw,x,1,2024-02-01\ny,z,FALSE,2024-01-31\n';
+  const pairs = [
+    { a: 'w', b: 'x', same: true },
+    { a: 'y', b: 'z', same: false },
+  ];
+  expect(read(text)).toEqual(pairs);
+  expect(read(text, true)).toEqual(pairs.toReversed());
+});
+
+it.each([
+  ['', /empty/],
+  ['text,category\n', /no rows/],
+  ['text,topic\nHello,x\n', /no column named category/],
+  ['text,category\nHi,x\nHi,y\nHello, world,x\n', /line 4 has more cells/],
+  ['text,category\nHi,x\nHi,y\nHello,\n', /line 4 has no category/],
+  ['text,category\nHi,x\nHi,y\n"Hello,x\n', /Quote Not Closed/],
+  ['a,b,same\nx,y,maybe\n', /line 2, same must be/],
+  ['{"a":"x","b":"y","same":true}\n{"a"', /line 2 is not valid JSON/],
+  ['text,category,date\nHi,x,01/02/2024\n', /time in line 2/],
+  [Buffer.from('text,category\ncafé,x', 'latin1'), /not UTF-8/],
+])('explains what is wrong with file %#', (text, message) => {
+  expect(() => read(text, true)).toThrow(message);
+});
+
+it('reads back any quoted text, and has a code for whatever it refuses', () => {
+  const cell = fc.string({ unit: fc.constantFrom(...'xy,;"\n\t é') }).map((text) => `q${text}?`);
+  const roundTrips = fc.property(fc.array(cell, { minLength: 1 }), (texts) => {
+    const file = `text,category\n${texts.map((text) => `"${text.replaceAll('"', '""')}",c\n`).join('')}`;
+    expect(read(file).map(({ text }) => text)).toEqual(texts);
+  });
+  fc.assert(roundTrips, { seed: 5 });
+  const pieces = fc.constantFrom(
+    'text',
+    'category',
+    'a',
+    'b',
+    'same',
+    ',',
+    '\n',
+    '"',
+    '{',
+    '[',
+    ']',
+    '}',
+    ':',
+    'null',
+    '1',
+  );
+  const explains = fc.property(fc.string({ unit: pieces, maxLength: 20 }), (text) => {
+    try {
+      read(text);
+    } catch (error) {
+      expect(error.code).toBe('SAFEHIT_INVALID_DATA');
+    }
+  });
+  fc.assert(explains, { seed: 6, numRuns: 500 });
+});
