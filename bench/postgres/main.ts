@@ -63,8 +63,8 @@ async function latency(name: string, write: (id: number, commitBegins: () => voi
     });
     times.push((await confirmed) - began);
     assert.equal(await cachedInReaders([id], false), 0);
-    // Uneven gaps, so that writes do not fall into step with the relay's polls.
-    await sleep(Math.random() * 20);
+    // Uneven gaps, so that writes do not fall into step with the relay's polls, and some long enough for it to idle.
+    await sleep(Math.random() * (id % 20 === 0 ? 400 : 20));
   }
   const [p50, p99] = [median(times), times.sort((a, b) => a - b)[Math.floor(SAMPLES * 0.99)]];
   const figures = `median ${p50.toFixed(1)} ms, p99 ${p99.toFixed(1)} ms`;

@@ -3,7 +3,7 @@ import type { Clock, Timer } from '../clock.js';
 import { SafehitError } from '../errors.js';
 import { run } from './connection.js';
 import { type ErrorListener, postgresError } from './errors.js';
-import { type Backlog, Pump, type PumpStats } from './pump.js';
+import { type Backlog, type NextLook, Pump, type PumpStats } from './pump.js';
 
 const FIRST_RETRY_MS = 100;
 const LONGEST_RETRY_MS = 30_000;
@@ -23,6 +23,7 @@ export interface SinkWrite<Value> {
 }
 
 export interface FlusherSettings<Value> {
+  /** As stored: the journal's name, a space and the namespace. */
   readonly name: string;
   readonly sink: (write: SinkWrite<Value>) => unknown;
   readonly concurrency: number;
@@ -89,10 +90,11 @@ export class Flusher<Value> {
     await Promise.all(this.calls);
   }
 
-  private async claim(): Promise<'some' | 'none'> {
+  /** A write in this process and the end of a call both wake the pump, so the polls can be slow. */
+  private async claim(): Promise<NextLook> {
     const { name, concurrency, timeoutMs } = this.settings;
     const room = concurrency - this.calls.size;
-    if (room === 0) return 'none';
+    if (room === 0) return 'later';
     // Counted from before the claim is asked for, so that it ends before the claim does.
     const deadline = this.clock.now() + timeoutMs;
     const values = [name, this.clock.token(), TIMEOUTS_PER_CLAIM * timeoutMs, room];
@@ -106,7 +108,7 @@ export class Flusher<Value> {
         });
       this.calls.add(call);
     }
-    return rows.length > 0 ? 'some' : 'none';
+    return 'later';
   }
 
   private async deliver(row: ClaimedRow, deadline: number): Promise<void> {

@@ -1,8 +1,7 @@
 import { type Clock, sleep, type Timer } from '../clock.js';
 import type { ErrorListener } from './errors.js';
 
-const SHORTEST_POLL_MS = 2;
-const LONGEST_POLL_MS = 100;
+const POLL_MS = { soon: 5, later: 100 };
 const FIRST_RETRY_MS = 25;
 const LONGEST_RETRY_MS = 1000;
 const SURVEY_INTERVAL_MS = 1000;
@@ -13,10 +12,12 @@ export interface Backlog {
   readonly oldestAgeMs: number;
 }
 
+export type NextLook = 'now' | keyof typeof POLL_MS;
+
 /** One table's side of a pump. */
 export interface Source {
-  /** Claims and handles some rows. `more`: others are known to wait. */
-  step(): Promise<'more' | 'some' | 'none'>;
+  /** Claims and handles some rows, and says when to look again. */
+  step(): Promise<NextLook>;
   survey(): Promise<Backlog>;
 }
 
@@ -32,10 +33,7 @@ export interface PumpStats {
   readonly failures: number;
 }
 
-/**
- * The loop behind the relay and the journal. Polling alone is correct: `wake` only shortens the wait, and the polls
- * come quickly after a row was found, which keeps the lag low where no notification arrives.
- */
+/** The loop behind the relay and the journal. Polling alone is correct: `wake` only shortens the wait. */
 export class Pump {
   private readonly closing = new AbortController();
   private readonly finished: Promise<void>;
@@ -83,15 +81,13 @@ export class Pump {
   }
 
   private async loop(): Promise<void> {
-    let pollMs = LONGEST_POLL_MS;
     while (!this.ended()) {
       this.woken = false;
       try {
         if (this.clock.now() - this.surveyedAt >= SURVEY_INTERVAL_MS) await this.survey();
-        const found = await this.source.step();
+        const next = await this.source.step();
         this.failuresInARow = 0;
-        pollMs = found === 'none' ? Math.min(2 * pollMs, LONGEST_POLL_MS) : SHORTEST_POLL_MS;
-        if (found !== 'more' && !this.woken) await this.wait(pollMs);
+        if (next !== 'now' && !this.woken) await this.wait(POLL_MS[next]);
       } catch (error) {
         if (this.ended()) return;
         this.failures++;

@@ -2,13 +2,15 @@ import pg, { type Pool, type PoolClient, type QueryResult } from 'pg';
 import { type Connection, connect, run, STATEMENT_DEADLINE_MS } from './connection.js';
 import { type ErrorListener, postgresError } from './errors.js';
 import { type Fleet, type MalformedRow, type OutboxRow, ROW_COLUMNS, readRows } from './fleet.js';
-import { type Backlog, Pump, type PumpStats } from './pump.js';
+import { type Backlog, type NextLook, Pump, type PumpStats } from './pump.js';
 
 const BATCH_ROWS = 2000;
 /** How long a row is left to its own writer. A second invalidation would drop the entry that the writer has warmed. */
 const WRITER_GRACE_MS = 500;
 /** The longest that a row which commits behind the cursor waits while a backlog is drained. */
 const REWIND_INTERVAL_MS = 1000;
+/** After rows that no notification announced, as behind a pooler, the relay that found them polls quickly this long. */
+const EAGER_MS = 10_000;
 /** Beyond this many rows, the backlog is estimated from the span of their ids. */
 const COUNTED_ROWS = 10_000;
 
@@ -45,7 +47,8 @@ export class Relay {
   /** Only a hint, to step over deleted rows that are not yet vacuumed: ids do not commit in order. */
   private cursor = 0n;
   private rewoundAt = 0;
-  private readonly wake = (): void => this.pump.wake();
+  private notified = false;
+  private eagerUntil = Number.NEGATIVE_INFINITY;
 
   /** Use `openOutbox`. */
   constructor(
@@ -78,7 +81,10 @@ export class Relay {
     try {
       if (this.connection === undefined) {
         this.connection = await connect(this.pool);
-        this.connection.client.on('notification', this.wake);
+        this.connection.client.on('notification', () => {
+          this.notified = true;
+          this.pump.wake();
+        });
         // Behind a transaction pooler this is heard rarely or refused, and the polls do the work.
         await run(this.connection.client, 'LISTEN safehit_outbox').catch(() => {});
       }
@@ -95,7 +101,7 @@ export class Relay {
     this.connection = undefined;
   }
 
-  private async deliverBatch(client: PoolClient): Promise<'more' | 'some' | 'none'> {
+  private async deliverBatch(client: PoolClient): Promise<NextLook> {
     const now = this.fleet.clock.now();
     if (this.cursor === 0n || now - this.rewoundAt >= REWIND_INTERVAL_MS) {
       this.cursor = 0n;
@@ -114,8 +120,12 @@ export class Relay {
     this.count(rows.length, malformed);
     const full = rows.length === BATCH_ROWS;
     this.cursor = full ? BigInt(rows[rows.length - 1].id) : 0n;
-    if (full || resumed) return 'more';
-    return rows.length > 0 ? 'some' : 'none';
+    if (rows.length > 0) {
+      if (!this.notified) this.eagerUntil = now + EAGER_MS;
+      this.notified = false;
+    }
+    if (full || resumed) return 'now';
+    return now < this.eagerUntil ? 'soon' : 'later';
   }
 
   private async claim(client: PoolClient): Promise<{ owner: string | undefined; rows: OutboxRow[] }> {

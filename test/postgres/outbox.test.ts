@@ -102,6 +102,22 @@ describe('the schema', () => {
     expect(await site.count('safehit.outbox')).toBe(1);
   });
 
+  test('serves an application whose role has only the documented grants', async () => {
+    const site = await quietSite();
+    await site.pool.query(`${triggerSql({ table: 'documents', tags: ['document:{id}'] })}
+      CREATE ROLE service LOGIN;
+      GRANT USAGE ON SCHEMA safehit TO service;
+      GRANT SELECT, INSERT, UPDATE, DELETE ON ALL TABLES IN SCHEMA safehit, public TO service;
+      GRANT USAGE ON ALL SEQUENCES IN SCHEMA safehit TO service`);
+    const pool = poolOn(site.url.replace('postgres@', 'service@'));
+    const { outbox, errors } = await site.app({}, { pool });
+    const journal = outbox.journal({ name: 'granted', sink: ({ value }) => bump(pool, value) });
+    await journal.write('a', 1, { idempotencyKey: 'once' });
+    await journal.drain();
+    await site.drained();
+    expect([errors, await site.count('documents WHERE version = 1')]).toEqual([[], 1]);
+  });
+
   test('of a later release is refused', async () => {
     const site = await quietSite();
     await site.pool.query('INSERT INTO safehit.schema_version VALUES (2)');
