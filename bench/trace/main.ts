@@ -9,7 +9,7 @@ import type { Analysis } from '../../src/trace/analysis.js';
 import { median } from '../harness/index.js';
 
 const TRACES = '../shared/traces';
-const ROUNDS = 5;
+const ROUNDS = 3;
 const MILLION = 1_000_000;
 /** Million requests a second, on a key per line. */
 const JOBS = [

@@ -152,7 +152,7 @@ export function configure(command: Command): void {
     .option('--json', 'print the figures as JSON')
     .option('--html <file>', 'also write an offline report with plots')
     .optionsGroup('Break-even, with costs per request in any one unit:')
-    .option('--origin-cost <n>', "answering with no cache; default: the mean of the trace's costs", parseCost)
+    .option('--origin-cost <n>', "answering with no cache; default: from the trace's costs", parseCost)
     .option('--hit-cost <n>', 'answering from the cache; default: 0', parseCost)
     .option('--miss-cost <n>', 'what a miss adds to the origin; default: 0', parseCost)
     .option('--fixed-cost <n>', 'memory and upkeep, spread over all requests; default: 0', parseCost)

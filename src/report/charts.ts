@@ -82,7 +82,7 @@ export function lineChart(chart: LineChart): Html {
   const rules = marks.map(({ axis, at, label }, index) => {
     if (!(axis === 'x' ? x : y).shows(at)) return false;
     if (axis === 'y')
-      return [horizontal('mark', up(y.place(at))), text(PLOT.left + 6, up(y.place(at)) - 5, 'start', label)];
+      return [horizontal('mark', up(y.place(at))), text(PLOT.right - 6, up(y.place(at)) + 14, 'end', label)];
     const position = across(x.place(at));
     const row = PLOT.top + 14 * (index + 1);
     const caption = x.place(at) > 0.7 ? text(position - 6, row, 'end', label) : text(position + 6, row, 'start', label);

@@ -11,7 +11,7 @@ import type { ReadTrace } from './input/read-trace.js';
 import { oneHitShare, reuseDistances, workingSet } from './profile.js';
 import { replay } from './replay.js';
 import { type StackDepths, stackDepths } from './stack-depths.js';
-import { footprint, scaledCapacity, type Trace } from './trace.js';
+import { footprint, type Ratios, scaledCapacity, type Trace } from './trace.js';
 
 export type ComparedPolicy = PolicyName | 'belady';
 
@@ -38,6 +38,17 @@ function chooseCapacities(points: readonly CurvePoint[], recorded: number | unde
   return [...new Set([0.09, 0.3, 1, 1.9].map(near))];
 }
 
+/** Only a repeated request can hit, so an expensive key that never returns says nothing for a cache. */
+function meanRepeatedCost({ keys, costs, hashes, totals }: Trace): number {
+  const seen = new Uint8Array(hashes.length);
+  let sum = 0;
+  costs?.forEach((cost, request) => {
+    sum += seen[keys[request]] * cost;
+    seen[keys[request]] = 1;
+  });
+  return keys.length > hashes.length ? sum / (keys.length - hashes.length) : totals.cost / totals.requests;
+}
+
 function completeCosts(
   { origin, hit = 0, miss = 0, fixed = 0 }: Partial<BreakEvenCosts>,
   trace: Trace,
@@ -45,7 +56,7 @@ function completeCosts(
   if (origin === undefined && trace.costs === undefined) {
     throw badOption('Break-even needs --origin-cost, since this trace has no costs of its own.');
   }
-  return { origin: origin ?? trace.totals.cost / trace.totals.requests, hit, miss, fixed };
+  return { origin: origin ?? meanRepeatedCost(trace), hit, miss, fixed };
 }
 
 function findBreakEven(
@@ -117,6 +128,12 @@ export function analyse(
     ...POLICIES,
     belady: () => new Belady(trace.keys, trace.hashes.length, next),
   };
+  const netSavings = (given: BreakEvenCosts, { hitRatio, computeSaved = 0 }: Ratios): number => {
+    // The trace's own costs tell what this policy's very hits would have cost.
+    const spared = (computeSaved * trace.totals.cost) / trace.totals.requests;
+    const origin = question.costs?.origin ?? (hitRatio > 0 ? spared / hitRatio : 0);
+    return breakEven({ ...given, origin }, [{ capacity: 0, hitRatio }]).points[0].netSavings;
+  };
   const runs = policies.flatMap((policy) => capacities.map((capacity) => ({ policy, capacity })));
   const results = runs.map(({ policy, capacity }, index): PolicyResult => {
     progress.update(`Replaying ${policy}: ${formatCount(capacity)} ${unit}`, index / runs.length);
@@ -124,8 +141,7 @@ export function analyse(
     const ratios = onCurve
       ? { hitRatio: curve.hitRatioAt(capacity) }
       : replay(trace, factories[policy], { unit, limit: capacity }, ttlMs);
-    const netSavings = costs && breakEven(costs, [{ capacity, hitRatio: ratios.hitRatio }]).points[0].netSavings;
-    return { policy, capacity, ...ratios, netSavings };
+    return { policy, capacity, ...ratios, netSavings: costs && netSavings(costs, ratios) };
   });
 
   const analysis: Analysis = {

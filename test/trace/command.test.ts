@@ -53,10 +53,12 @@ test('sizes, costs and a TTL', () => {
 test('break-even gives the hit rate, the capacity and the savings, or says not to cache', () => {
   expect(traceJson(COSTS, ABACAB).breakEven).toMatchObject({ hitRateNeeded: 8 / 98, capacity: 2, bestNetSavings: 41 });
   expect(trace(COSTS, 'A\nB\nC\n').stdout).toContain('Break-even: do not cache');
-  expect(traceJson(['--hit-cost', '5'], 'key,cost\na,2\na,4\n').breakEven).toMatchObject({
-    verdict: 'do not cache',
-    costs: { origin: 3 },
-  });
+});
+
+test('a costly key that never returns does not make a cache pay', () => {
+  const { breakEven, results } = traceJson(['--hit-cost', '5', '--policy', 'lru'], 'key,cost\na,2\na,2\nb,900\nc,96\n');
+  expect(breakEven).toMatchObject({ verdict: 'do not cache', costs: { origin: 2 } });
+  expect(results[0].netSavings).toBeCloseTo((2 - 5) / 4);
 });
 
 test('sampling is said, in the text and in the JSON', () => {

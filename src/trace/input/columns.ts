@@ -82,9 +82,9 @@ export function chooseColumns(names: readonly string[], options: ReadOptions): C
 
 /** Tells the user which columns were taken. */
 export function describeColumns(names: readonly string[], columns: Columns): string {
-  const key = `key from ${columns.key.map((index) => quoted(names[index])).join(' and ')}`;
-  const fields = FIELDS.filter((field) => columns[field] >= 0).map(
-    (field) => `${field} from ${quoted(names[columns[field]])}`,
-  );
-  return `Columns: ${[key, ...fields].join(', ')}.`;
+  const label = (index: number): string =>
+    names[index] === String(index + 1) ? `column ${index + 1}` : quoted(names[index]);
+  const key = `key from ${columns.key.map(label).join(' and ')}`;
+  const fields = FIELDS.filter((field) => columns[field] >= 0).map((field) => `${field} from ${label(columns[field])}`);
+  return `Took the ${[key, ...fields].join(', ')}.`;
 }

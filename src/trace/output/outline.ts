@@ -78,7 +78,7 @@ function breakEvenPart({ breakEven, unit }: Analysis): Part | undefined {
       text: `${needed}, and at any capacity this trace gives at most ${best}.`,
     };
   }
-  const savings = `${formatCost(bestNetSavings)} a request (${formatPercent(bestNetSavings / costs.origin)} of the origin's cost)`;
+  const savings = `${formatCost(bestNetSavings)} a request`;
   return {
     heading: 'Break-even: a cache pays',
     text: `${needed}, which LRU reaches at ${capacityInWords(capacity, unit)}. Net savings rise to ${savings} at a hit rate of ${best}.`,
