@@ -26,7 +26,7 @@ export interface Clock {
 const LONGEST_TIMER_MS = 2 ** 31 - 1;
 
 export const systemClock: Clock = {
-  now: () => performance.now(),
+  now: performance.now.bind(performance),
   wallTime: () => Date.now(),
   after(delayMs, task, mode) {
     const start = (): NodeJS.Timeout => setTimeout(task, Math.min(Math.ceil(delayMs), LONGEST_TIMER_MS));

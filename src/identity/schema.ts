@@ -34,7 +34,8 @@ export class Schema {
     readonly fields: readonly Field[],
   ) {
     this.scopeLength = SCOPE_FIELDS[scope].length;
-    this.names = fields.map((field) => field.name);
+    // As property names they are interned, and compare by address.
+    this.names = fields.map((field) => Object.keys({ [field.name]: 0 })[0]);
     this.normalizes = fields.some((field) => field.normalize !== undefined);
     this.prefix = JSON.stringify([name, version, scope, this.names]);
   }

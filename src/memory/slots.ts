@@ -13,49 +13,69 @@ export const COPY = 1;
 export const WHOLE_GUARD = 2;
 
 const enum Size {
-  BITS = 8,
-  PAGE = 256,
-  MASK = 255,
+  BITS = 14,
+  PAGE = 16384,
+  MASK = 16383,
+  FIRST = 16,
 }
 
-/** A slot's numbers take 48 bytes: four doubles, and four 32-bit words that overlay a fifth and a sixth. */
+/** What a hit reads and writes lies within 32 bytes: two doubles, and four 32-bit words over a third and a fourth. */
 const enum Double {
   FRESH_UNTIL = 0,
   POSITION = 1,
-  STORED_AT = 2,
-  RESOURCE = 3,
-  COUNT = 6,
+  COUNT = 4,
 }
 
 const enum Word {
-  BYTES = 8,
-  HITS = 9,
-  SERVING = 10,
-  COST = 11,
-  COUNT = 12,
+  BYTES = 4,
+  HITS = 5,
+  SERVING = 6,
+  COST = 7,
+  COUNT = 8,
+}
+
+/** The rest is kept out of a hit's cache lines. */
+const enum Cold {
+  STORED_AT = 0,
+  RESOURCE = 1,
+  COUNT = 2,
 }
 
 const enum Reference {
-  VALUE = 0,
-  PROMISE = 1,
-  PARTITION = 2,
-  KEY = 3,
-  TRAITS = 4,
-  COUNT = 5,
+  PARTITION = 0,
+  KEY = 1,
+  TRAITS = 2,
+  COUNT = 3,
 }
 
 /** Keeping a promise pays only for an entry that is hit again and again. */
 const HITS_BEFORE_PROMISE = 4;
 
 /**
- * The entries of 256 slots, as columns. As objects with boxed doubles they would take half as much memory again, and
+ * The entries of up to 16,384 slots, as columns. As objects with boxed doubles they would take half as much memory again, and
  * the collector would have to copy and trace each. Methods take the slot's number in the whole store.
  */
 export class Page {
-  private readonly doubles = new Float64Array(Size.PAGE * Double.COUNT);
-  private readonly words = new Uint32Array(this.doubles.buffer);
-  private readonly floats = new Float32Array(this.doubles.buffer);
-  private readonly references: unknown[] = new Array(Size.PAGE * Reference.COUNT).fill(undefined);
+  capacity = 0;
+  private doubles: Float64Array = new Float64Array(0);
+  private words: Uint32Array = new Uint32Array(0);
+  private floats: Float32Array = new Float32Array(0);
+  private cold: Float64Array = new Float64Array(0);
+  private values: unknown[] = [];
+  private promises: (Promise<unknown> | undefined)[] = [];
+  private references: unknown[] = [];
+
+  /** A page starts small, so that a small cache is small. */
+  grow(): void {
+    this.capacity = Math.max(Size.FIRST, 2 * this.capacity);
+    this.doubles = longerNumbers(this.doubles, this.capacity * Double.COUNT);
+    this.words = new Uint32Array(this.doubles.buffer);
+    this.floats = new Float32Array(this.doubles.buffer);
+    this.cold = longerNumbers(this.cold, this.capacity * Cold.COUNT);
+    this.values = longer(this.values, this.capacity);
+    this.promises = longer(this.promises, this.capacity);
+    this.references = longer(this.references, this.capacity * Reference.COUNT);
+  }
 
   freshUntil(slot: number): number {
     return this.doubles[(slot & Size.MASK) * Double.COUNT + Double.FRESH_UNTIL];
@@ -70,11 +90,11 @@ export class Page {
   }
 
   resource(slot: number): number {
-    return this.doubles[(slot & Size.MASK) * Double.COUNT + Double.RESOURCE];
+    return this.cold[(slot & Size.MASK) * Cold.COUNT + Cold.RESOURCE];
   }
 
   setResource(slot: number, resource: number): void {
-    this.doubles[(slot & Size.MASK) * Double.COUNT + Double.RESOURCE] = resource;
+    this.cold[(slot & Size.MASK) * Cold.COUNT + Cold.RESOURCE] = resource;
   }
 
   bytes(slot: number): number {
@@ -98,13 +118,12 @@ export class Page {
   }
 
   value(slot: number): unknown {
-    return this.references[(slot & Size.MASK) * Reference.COUNT + Reference.VALUE];
+    return this.values[slot & Size.MASK];
   }
 
   /** The value, already resolved. */
   promise(slot: number): Promise<unknown> {
-    const kept = this.references[(slot & Size.MASK) * Reference.COUNT + Reference.PROMISE];
-    return kept === undefined ? this.newPromise(slot) : (kept as Promise<unknown>);
+    return this.promises[slot & Size.MASK] ?? this.newPromise(slot);
   }
 
   /** `undefined` for a free slot. */
@@ -128,7 +147,7 @@ export class Page {
       kind: traits.kind,
       value: this.value(slot),
       copy: traits.copy,
-      storedAt: this.doubles[(slot & Size.MASK) * Double.COUNT + Double.STORED_AT],
+      storedAt: this.cold[(slot & Size.MASK) * Cold.COUNT + Cold.STORED_AT],
       freshUntil: this.freshUntil(slot),
       staleWhileRevalidate: traits.staleWhileRevalidate,
       staleIfError: traits.staleIfError,
@@ -151,12 +170,12 @@ export class Page {
   }
 
   write(slot: number, entry: Entry, traits: Traits): void {
-    const { doubles, words, references } = this;
+    const { doubles, words, cold, references } = this;
     const index = slot & Size.MASK;
     doubles[index * Double.COUNT + Double.FRESH_UNTIL] = entry.freshUntil;
     doubles[index * Double.COUNT + Double.POSITION] = entry.position;
-    doubles[index * Double.COUNT + Double.STORED_AT] = entry.storedAt;
-    doubles[index * Double.COUNT + Double.RESOURCE] = entry.resource;
+    cold[index * Cold.COUNT + Cold.STORED_AT] = entry.storedAt;
+    cold[index * Cold.COUNT + Cold.RESOURCE] = entry.resource;
     words[index * Word.COUNT + Word.BYTES] = entry.bytes;
     words[index * Word.COUNT + Word.SERVING] =
       entry.value === undefined || entry.kind === 'error' || entry.dependencies.length > 0
@@ -165,24 +184,36 @@ export class Page {
           ? COPY
           : SHARE;
     this.floats[index * Word.COUNT + Word.COST] = entry.cost;
-    references[index * Reference.COUNT + Reference.VALUE] = entry.value;
-    references[index * Reference.COUNT + Reference.PROMISE] = undefined;
+    this.values[index] = entry.value;
+    this.promises[index] = undefined;
     references[index * Reference.COUNT + Reference.TRAITS] = traits;
   }
 
   vacate(slot: number): void {
+    this.values[slot & Size.MASK] = undefined;
+    this.promises[slot & Size.MASK] = undefined;
     for (let i = 0; i < Reference.COUNT; i++) this.references[(slot & Size.MASK) * Reference.COUNT + i] = undefined;
   }
 
   private newPromise(slot: number): Promise<unknown> {
     if (this.hits(slot) < HITS_BEFORE_PROMISE) return Promise.resolve(this.value(slot));
     const promise = detached(() => Promise.resolve(this.value(slot)));
-    this.references[(slot & Size.MASK) * Reference.COUNT + Reference.PROMISE] = promise;
+    this.promises[slot & Size.MASK] = promise;
     return promise;
   }
 }
 
-/** Hands out dense slot numbers, and grows a page at a time so that nothing is ever copied. */
+function longerNumbers(numbers: Float64Array, length: number): Float64Array {
+  const grown = new Float64Array(length);
+  grown.set(numbers);
+  return grown;
+}
+
+function longer<T>(items: (T | undefined)[], length: number): (T | undefined)[] {
+  return items.concat(new Array(length - items.length).fill(undefined));
+}
+
+/** Hands out dense slot numbers, and grows a page at a time so that no step copies much. */
 export class Slots {
   /** Every slot in use is below this. */
   end = 0;
@@ -197,6 +228,8 @@ export class Slots {
     const reused = this.free.pop();
     if (reused !== undefined) return reused;
     if (this.end % Size.PAGE === 0) this.pages.push(new Page());
+    const page = this.page(this.end);
+    if ((this.end & Size.MASK) === page.capacity) page.grow();
     return this.end++;
   }
 

@@ -33,17 +33,22 @@ export class Observer {
   probes: readonly Probe[] = [];
   private listeners: readonly ((event: DecisionEvent) => void)[] = [];
 
+  private readonly channel = decisions;
+  private listened = false;
+
   /** While it is true, hits take the long way, so that each has a decision. */
   get watched(): boolean {
-    return this.listeners.length > 0 || decisions.hasSubscribers;
+    return this.listened || this.channel.hasSubscribers;
   }
 
   /** Returns a function that stops listening. */
   listen(listener: (event: DecisionEvent) => void): () => void {
     const own = (event: DecisionEvent): void => listener(event);
     this.listeners = [...this.listeners, own];
+    this.listened = true;
     return () => {
       this.listeners = this.listeners.filter((other) => other !== own);
+      this.listened = this.listeners.length > 0;
     };
   }
 
