@@ -2,7 +2,8 @@
 import { createCache } from 'safehit';
 import { redisStore } from 'safehit/redis';
 
-const cache = createCache({ store: redisStore({ url: process.env.REDIS_URL, secret: process.env.SAFEHIT_SECRET }) });
+const { REDIS_URL: url = '', SAFEHIT_SECRET: secret } = process.env;
+const cache = createCache({ store: redisStore({ url, secret }) });
 const rows = cache.define({
   name: 'row',
   scope: 'public',

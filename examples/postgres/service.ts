@@ -9,7 +9,8 @@ import { redisStore } from 'safehit/redis';
 
 const pool = new pg.Pool({ connectionString: process.env.DATABASE_URL });
 pool.on('error', (error) => console.error(`PostgreSQL: ${error.message}`));
-const cache = createCache({ store: redisStore({ url: process.env.REDIS_URL, secret: process.env.SAFEHIT_SECRET }) });
+const { REDIS_URL: url = '', SAFEHIT_SECRET: secret } = process.env;
+const cache = createCache({ store: redisStore({ url, secret }) });
 const outbox = await openOutbox({ pool, cache });
 
 const titles = cache.define({

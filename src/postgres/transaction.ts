@@ -2,7 +2,7 @@ import pg, { type Pool, type PoolClient } from 'pg';
 import { SafehitError } from '../errors.js';
 import { checkTags, MAX_TAGS_PER_INVALIDATION } from '../invalidation/tags.js';
 import { checkChoice, checkOptionNames } from '../options/check.js';
-import type { GetOptions, InvalidationTarget } from '../options/definition-options.js';
+import type { InvalidationTarget } from '../options/definition-options.js';
 import { connect, isStorable, run } from './connection.js';
 import { postgresError } from './errors.js';
 import { type Fleet, type OutboxRow, ROW_COLUMNS, readRows } from './fleet.js';
@@ -18,8 +18,8 @@ export interface Invalidatable<Resource> {
   tagsFor(resource: Resource): string[];
 }
 
-export interface Warmable<Args, Context> extends Invalidatable<NoInfer<Args>> {
-  get(args: Args, options?: GetOptions<Context>): Promise<unknown>;
+export interface Warmable<Args, Options extends unknown[]> extends Invalidatable<NoInfer<Args>> {
+  get(args: Args, ...options: Options): Promise<unknown>;
 }
 
 /** What the work of `outbox.transaction` gets. Nothing is invalidated or loaded unless the transaction commits. */
@@ -28,8 +28,12 @@ export interface Transaction {
   readonly client: PoolClient;
   invalidate<Resource>(definition: Invalidatable<Resource>, resource: NoInfer<Resource>): void;
   invalidate(target: InvalidationTarget): void;
-  /** Write-through: invalidates the resource, then loads this entry again from the origin. */
-  warm<Args, Context>(definition: Warmable<Args, Context>, args: NoInfer<Args>, options?: GetOptions<Context>): void;
+  /** Write-through: invalidates the resource, then reads this entry again, with the options of `get`. */
+  warm<Args, Options extends unknown[]>(
+    definition: Warmable<Args, Options>,
+    args: NoInfer<Args>,
+    ...options: NoInfer<Options>
+  ): void;
 }
 
 export interface TransactionOptions {
@@ -131,9 +135,9 @@ class Write {
       client,
       invalidate: <Resource>(target: Invalidatable<Resource> | InvalidationTarget, resource?: Resource) =>
         add('tagsFor' in target ? target.tagsFor(resource as Resource) : this.fleet.cache.tagsFor(target)),
-      warm: (definition, args, options) => {
+      warm: (definition, args, ...options) => {
         add(definition.tagsFor(args));
-        this.warmers.push(() => definition.get(args, options));
+        this.warmers.push(() => definition.get(args, ...options));
       },
     };
   }

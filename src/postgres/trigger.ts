@@ -63,6 +63,11 @@ export function triggerSql(options: TriggerOptions): string {
   const body = `
 BEGIN
   IF TG_OP = 'TRUNCATE' THEN
+    IF current_setting('transaction_isolation') IN ('repeatable read', 'serializable') THEN
+      RAISE feature_not_supported USING
+        MESSAGE = 'safehit: at this isolation level TRUNCATE removes rows whose tags it cannot see',
+        HINT = 'Use DELETE, or READ COMMITTED.';
+    END IF;
     EXECUTE ${onTable(`SELECT ${recordFrom(allRows)}`, 'TG_RELID')};
   ELSE
     PERFORM ${recordFrom(`unnest(CASE WHEN TG_OP <> 'INSERT' THEN ${tagsOf('OLD')} END || CASE WHEN TG_OP <> 'DELETE' THEN ${tagsOf('NEW')} END) tag`)};

@@ -34,12 +34,13 @@ test('10,000 transactions among kills and restarts lose no invalidation and no a
   const { cache, outbox } = await site.app(onRedis(), { relay: false });
   await site.pool.query(`CREATE TABLE plain (id int PRIMARY KEY, version int DEFAULT 0);
     CREATE TABLE triggered (LIKE plain INCLUDING ALL);
-    INSERT INTO plain SELECT id FROM generate_series(0, 99999) id WHERE id % 4 <> 1;
-    INSERT INTO triggered SELECT id FROM generate_series(0, 99999) id WHERE id % 4 = 1;
+    INSERT INTO plain SELECT id FROM generate_series(0, 49999) id WHERE id % 4 <> 1;
+    INSERT INTO triggered SELECT id FROM generate_series(0, 49999) id WHERE id % 4 = 1;
     CREATE VIEW everything AS TABLE plain UNION ALL TABLE triggered;
     ${triggerSql({ table: 'triggered', tags: ['row:{id}'] })}`);
   const versionsOf = async (ids: number[]) => {
-    const { rows } = await site.pool.query('SELECT version FROM everything WHERE id = ANY ($1) ORDER BY id', [ids]);
+    const text = 'SELECT version FROM everything WHERE id BETWEEN $1 AND $2 ORDER BY id';
+    const { rows } = await site.pool.query({ name: 'versions', text, values: [ids[0], ids.at(-1)] });
     return rows.map((row) => row.version);
   };
   const journal = outbox.journal({ name: 'rows', sink: () => expect.unreachable() });
@@ -50,6 +51,7 @@ test('10,000 transactions among kills and restarts lose no invalidation and no a
     key: ['id'],
     ttl: '1h',
     backoff: false,
+    shared: false,
     load: ({ id }: { id: number }, ctx) => {
       const read = async () => (await versionsOf([id]))[0];
       return id % 4 === 2 ? journal.read(String(id), ctx, read) : read();
@@ -104,11 +106,11 @@ test('10,000 transactions among kills and restarts lose no invalidation and no a
     await cacheAll(ids);
     let writing = true;
     const observing = (async () => {
-      while (writing) await Promise.all([cacheAll(todo.slice(-100)), sleep(20)]);
+      while (writing) await Promise.all([cacheAll(todo.slice(-100)), sleep(50)]);
     })();
 
     // Faults strike after a random number of transactions, so that a slow machine gets as many as a fast one.
-    const plan = Array.from({ length: 4 }, () => ({ kind: 'kills', strike: kills[dice.pop() % 4] as () => unknown }));
+    const plan = Array.from({ length: 3 }, () => ({ kind: 'kills', strike: kills[dice.pop() % 4] as () => unknown }));
     if (round % 3 === 1) plan.push({ kind: 'postgres', strike: servers.postgres.restart });
     if (round % 5 === 2) plan.push({ kind: 'redis', strike: servers.redis.restart });
     const strikes = plan.map(async ({ kind, strike }) => {

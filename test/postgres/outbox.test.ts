@@ -153,6 +153,13 @@ describe('triggers', () => {
     }
   });
 
+  test('refuse a TRUNCATE that could remove rows unseen', async () => {
+    const { pool } = await quietSite();
+    await pool.query(triggerSql({ table: 'documents', tags: ['document:{id}'] }));
+    const truncate = pool.query('SET TRANSACTION ISOLATION LEVEL REPEATABLE READ; TRUNCATE documents');
+    await expect(truncate).rejects.toThrow('cannot see');
+  });
+
   test('fire for a partition that is named directly, and take quoted names', async () => {
     const { pool, take } = await quietSite();
     await pool.query(`CREATE TABLE "Log's %s" ("Key" int, tag text) PARTITION BY LIST ("Key");
