@@ -1,7 +1,7 @@
 // What safehit's own adapters and tools may ask of the engine beyond the public API. Not exported from the package.
 import type { Load } from './fill/load.js';
 import type { LoadContext } from './fill/load-context.js';
-import type { Entry, Freshness } from './guard/entry.js';
+import type { Dependency, Entry, Freshness } from './guard/entry.js';
 
 /** Registered symbols, so that the ESM and CommonJS builds understand each other's objects. */
 export const INTERNAL: unique symbol = Symbol.for('safehit.internal');
@@ -50,4 +50,9 @@ export function isBackground(ctx: LoadContext): boolean {
 /** `ctx.previous` without its tags, for a loader that works them out again. */
 export function peekPrevious<V>(ctx: LoadContext<unknown, V>): V | undefined {
   return (ctx as unknown as Load).previousValue(false) as V | undefined;
+}
+
+/** Makes the value depend on another definition's revisions, as a nested read would, without loading that value. */
+export function dependOn(ctx: LoadContext, dependency: Dependency): void {
+  (ctx as Load).note().depend(dependency);
 }

@@ -1,9 +1,13 @@
+import type { Timer } from '../clock.js';
 import type { DefinitionCore } from '../core.js';
 import { SafehitError } from '../errors.js';
 import type { Load } from './load.js';
 import type { BatchContext, FreshnessOverride, Readable } from './load-context.js';
 import { readNested } from './nested.js';
 import { Passage } from './passage.js';
+
+/** Another process may hold some of the leases and be waiting for ours, so a batch does not wait for them all. */
+const LEASE_PATIENCE_MS = 25;
 
 interface Member {
   readonly load: Load;
@@ -15,6 +19,9 @@ interface Member {
 export class Batch {
   private groups = new Map<string, Member[]>();
   private scheduled = false;
+  /** Fills that are asking the shared tier for their lease. */
+  private claims = 0;
+  private patience: Timer | undefined = undefined;
 
   constructor(
     private readonly core: DefinitionCore,
@@ -25,6 +32,11 @@ export class Batch {
   /** One read has been answered or has found its fill. */
   decided(): void {
     this.undecided--;
+    this.schedule();
+  }
+
+  claim(change: 1 | -1): void {
+    this.claims += change;
     this.schedule();
   }
 
@@ -41,16 +53,18 @@ export class Batch {
   /** Loads that wait for a lease or start again arrive later, and go together with those of the same turn. */
   private schedule(): void {
     if (this.undecided > 0 || this.scheduled || this.groups.size === 0) return;
-    const { engine } = this.core;
-    this.scheduled = true;
+    const { tier, clock } = this.core.engine;
     const flush = (): void => {
       const { groups } = this;
       this.groups = new Map();
       this.scheduled = false;
       for (const members of groups.values()) void this.call(members);
     };
-    if (engine.tier === undefined) queueMicrotask(flush);
-    else engine.clock.defer(flush);
+    this.patience?.cancel();
+    this.scheduled = this.claims === 0;
+    if (!this.scheduled) this.patience = clock.after(LEASE_PATIENCE_MS, flush);
+    else if (tier === undefined) queueMicrotask(flush);
+    else clock.defer(flush);
   }
 
   private async call(queued: readonly Member[]): Promise<void> {

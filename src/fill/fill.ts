@@ -56,6 +56,8 @@ export class Fill {
   load: Load | undefined = undefined;
   /** The engine's sequence number when `load` began. A read with a lower one began before it. */
   begun = Infinity;
+  /** The same, for when the authority was asked again at its end. */
+  confirming = Infinity;
   /** Whether later reads of the identity find this fill. */
   registered = false;
   /** A later read found it out of date, and started its own. */
@@ -197,7 +199,9 @@ export class Fill {
   private async coordinate(): Promise<void> {
     const { tier, fills } = this.core;
     this.claiming = new AbortController();
+    this.request.batch?.claim(1);
     const lease = tier && (await claim(this, tier, this.claiming.signal));
+    this.request.batch?.claim(-1);
     this.claiming = undefined;
     this.coordinated = lease !== undefined;
     if (lease === 'needless') return this.finish({ kind: 'again', because: 'filled-elsewhere' });

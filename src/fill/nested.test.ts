@@ -57,6 +57,19 @@ test('what the inner loader declined, or failed at, is not stored inside the out
   });
 });
 
+test('a read that begins while an inherited revision is being confirmed asks for itself', async () => {
+  let generation = 1;
+  const { pages, clock } = withPages({
+    revisions: () => Promise.all([generation, clock.sleep(10)]).then(([seen]) => seen),
+  });
+  const first = pages.get(acme);
+  await clock.advance(25);
+  generation = 2;
+  const second = pages.get(acme);
+  await clock.advance(100);
+  expect([await first, await second]).toEqual(['page of v1', 'page of v2']);
+});
+
 test('a bypass reaches the nested reads', async () => {
   const { pages } = withPages();
   await pages.get(acme);

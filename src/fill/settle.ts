@@ -79,6 +79,7 @@ function confirm(load: Load, loaded: Loaded): void {
     conclude(load, loaded, storedAt);
     return;
   }
+  fill.confirming = ++core.engine.sequence;
   const ask = async (): Promise<void> => {
     const held =
       (await askRevisions(core, request.parts, request.context)) === fill.revisions &&

@@ -1,5 +1,8 @@
 export const MAX_DEPTH = 16;
 
+/** For the short, plain strings that keys are made of, a look is much quicker than a call of `JSON.stringify`. */
+const NEEDS_ESCAPE = /[^ !#-[\]-\ud7ff]/;
+
 /** Says what is wrong with a value, and never what the value is. */
 export class Unencodable extends Error {}
 
@@ -11,7 +14,7 @@ export function canonical(value: unknown, limit: number, depth = 0): string {
   switch (typeof value) {
     case 'string':
       if (value.length > limit) throw new Unencodable('is too large');
-      return JSON.stringify(value);
+      return NEEDS_ESCAPE.test(value) ? JSON.stringify(value) : `"${value}"`;
     case 'number':
       if (Number.isNaN(value)) throw new Unencodable('is or holds NaN');
       if (Object.is(value, -0)) return '-0';
@@ -43,7 +46,9 @@ function canonicalObject(value: object, limit: number, depth: number): string {
     // A query builder's operators are often symbols, and dropping one would drop a filter.
     if (Object.getOwnPropertySymbols(value).length > 0) throw new Unencodable('holds an object with a symbol key');
     text = '';
-    for (const name of Object.keys(value).sort()) {
+    const names = Object.keys(value);
+    if (names.some((name, i) => i > 0 && name < names[i - 1])) names.sort();
+    for (const name of names) {
       const member = value[name];
       if (member === undefined) continue;
       text += `${text === '' ? '' : ','}${canonical(name, limit)}:${canonical(member, limit - text.length, depth)}`;

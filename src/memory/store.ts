@@ -50,7 +50,10 @@ export class MemoryStore {
   /** The entry for an identity, whether or not it may be served. */
   peek(shelf: Shelf, parts: Parts): Entry | undefined {
     const slot = shelf.find(parts);
-    if (slot === undefined) return undefined;
+    return slot === undefined ? undefined : this.entryAt(slot);
+  }
+
+  entryAt(slot: number): Entry {
     const page = this.slots.page(slot);
     this.staleSince(page, slot);
     return page.entry(slot);

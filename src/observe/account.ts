@@ -9,28 +9,23 @@ export function countHit(counters: Counters, tenant: Tenant, bytes: number, cost
   tenant.hits++;
 }
 
-/** Books a finished read: with the counters, the policy, the audit and whoever listens. */
+/** Books a finished read: with the counters, the audit and whoever listens. */
 export function account(read: Read, failure: Failure['reason'] | undefined): void {
-  const { core, parts, entry, hit } = read;
-  const { counters, shelf, engine } = core;
+  const { core, parts, entry, hit, tenant } = read;
+  const { counters, engine } = core;
   if (failure !== undefined) counters.errors++;
   if (failure === 'forbidden') counters.forbidden++;
   if (read.coalesced) counters.coalescedWaiters++;
 
   if (read.bypass !== undefined) counters.bypasses++;
-  else if (hit !== undefined && entry !== undefined && failure !== 'forbidden') {
+  else if (hit !== undefined && entry !== undefined && tenant !== undefined && failure !== 'forbidden') {
     if (hit.outcome === 'fresh') counters.freshHits++;
     else {
       counters[hit.outcome === 'stale-if-error' ? 'staleIfErrorHits' : 'staleWhileRevalidateHits']++;
       engine.observer.staleAnswer(core.name, hit.outcome, read.now - entry.storedAt);
     }
-    const partition = shelf.partition(parts);
-    countHit(counters, partition.tenant, entry.bytes, entry.cost);
+    countHit(counters, tenant, entry.bytes, entry.cost);
     if (read.layer === 'redis') counters.sharedHits++;
-    else {
-      const slot = shelf.trie.find(partition.root, parts);
-      if (slot !== undefined) engine.memory.touch(engine.memory.slots.page(slot), slot);
-    }
     if (hit.outcome === 'fresh' && read.seams === undefined) core.audit?.hit(parts, read.context, entry);
   } else if (read.fill !== undefined) {
     counters.misses[read.missReason]++;

@@ -22,6 +22,8 @@ export function mayTake(read: Read, fill: Fill, { entry, notStored }: Loaded): b
   if (early && rules === undefined) return true;
   // The shared tier knows of an invalidation that this process may not, or the origin may not have shown one yet.
   if (!early && (notStored?.reason === 'invalidated' || notStored?.reason === 'origin-lag')) return false;
+  // Nobody has asked about the nested reads' revisions since this read began.
+  if (entry.dependencies.length > 0 && read.ticket >= fill.confirming) return false;
   const now = read.core.engine.clock.now();
   const staleSince = early ? NEVER : read.core.staleSince(fill.partition, read.parts, entry);
   return passes(read, rules?.(entry, now) ?? JUST_LOADED, early, staleSince, now);

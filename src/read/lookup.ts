@@ -23,12 +23,18 @@ export function lookUp(read: Read): Maybe<boolean> {
 function inMemory(read: Read): Maybe<boolean> {
   const { engine, shelf } = read.core;
   read.previous = undefined;
-  const entry = engine.memory.peek(shelf, read.parts);
-  if (entry === undefined) return inSharedTier(read);
-  return andThen(
-    judge(read, entry, undefined),
-    (verdict) => accept(read, entry, verdict, 'memory') || inSharedTier(read),
-  );
+  const partition = shelf.existing(read.parts);
+  const slot = partition && shelf.trie.find(partition.root, read.parts);
+  if (partition === undefined || slot === undefined) return inSharedTier(read);
+  const entry = engine.memory.entryAt(slot);
+  return andThen(judge(read, entry, undefined), (verdict) => {
+    if (!accept(read, entry, verdict, 'memory')) return inSharedTier(read);
+    read.tenant = partition.tenant;
+    const page = engine.memory.slots.page(slot);
+    // While the authority was being asked, the entry may have left its slot.
+    if (read.purpose !== 'explain' && page.partition(slot) === partition) engine.memory.touch(page, slot);
+    return true;
+  });
 }
 
 function inSharedTier(read: Read): Maybe<boolean> {
@@ -49,7 +55,9 @@ function inSharedTier(read: Read): Maybe<boolean> {
     // The tier vouches for the entry as of a moment after this read began, with or without a lease.
     return andThen(judge(read, entry, 'held'), (verdict) => {
       if (!accept(read, entry, verdict, 'redis')) return false;
-      if (read.purpose === 'get') core.adopt(core.shelf.partition(parts), parts, entry);
+      const partition = core.shelf.partition(parts);
+      read.tenant = partition.tenant;
+      if (read.purpose === 'get') core.adopt(partition, parts, entry);
       return true;
     });
   });

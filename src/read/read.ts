@@ -9,6 +9,7 @@ import { Waiter } from '../fill/waiter.js';
 import type { Entry } from '../guard/entry.js';
 import type { Parts } from '../identity/part.js';
 import { andThen, type Maybe, toMaybe } from '../maybe.js';
+import type { Tenant } from '../memory/tenants.js';
 import { account } from '../observe/account.js';
 import type { ErrorClass, Failure, MissReason, Verdict } from '../observe/decision.js';
 import { timeoutMs } from '../options/call.js';
@@ -49,6 +50,7 @@ export class Read implements FillRequest {
   entry: Entry | undefined = undefined;
   hit: Verdict | undefined = undefined;
   layer: 'memory' | 'redis' | 'origin' = 'origin';
+  tenant: Tenant | undefined = undefined;
   now = 0;
   result: FillResult | undefined = undefined;
   errorClass: ErrorClass | undefined = undefined;
