@@ -12,9 +12,13 @@ export class KeyTable {
   private places = new Int32Array(2 << FIRST_BITS);
   private shift = 32 - FIRST_BITS;
 
-  /** Writes the keys of `count` hashes to `keys`. */
-  numberAll(lows: Int32Array, highs: Int32Array, count: number, keys: Int32Array): void {
+  /** Makes room for `count` more keys. Kept out of `numberAll`, which V8 would recompile when it first grew. */
+  reserve(count: number): void {
     while ((this.size + count) * 4 > this.places.length) this.grow();
+  }
+
+  /** Writes the keys of `count` hashes to `keys`. Call `reserve` first. */
+  numberAll(lows: Int32Array, highs: Int32Array, count: number, keys: Int32Array): void {
     const { places, shift } = this;
     const mask = places.length - 1;
     // With no branch between these reads, the processor waits for many of them at once. Probing then finds them near.

@@ -104,6 +104,7 @@ export class TraceBuilder {
   }
 
   private flush(): void {
+    this.table.reserve(this.pending);
     this.table.numberAll(this.lows, this.highs, this.pending, this.keys.subarray(this.length));
     this.length += this.pending;
     this.pending = 0;

@@ -25,7 +25,7 @@ const LIKELY_KEY =
 /** `user_id`, `productId` or `Order Key`, but not `valid`. */
 const NAMES_AN_ID = /([^a-zA-Z](id|ID|key|KEY)|[a-z _](Id|ID|Key))$/;
 
-const plain = (name: string): string => name.toLowerCase().replace(/[^\p{L}\p{N}]/gu, '');
+const plain = (name: string): string => name.toLowerCase().replace(/[^a-z\d\u00c0-\uffff]/g, '');
 
 /** Whether `name` is one that `chooseColumns` would look for. */
 export function isColumnName(name: string, options: ReadOptions): boolean {
@@ -33,7 +33,7 @@ export function isColumnName(name: string, options: ReadOptions): boolean {
   const patterns = [SURE_KEY, LIKELY_KEY, ...Object.values(FIELD_NAMES).flat()];
   // Punctuation is for words: `/page` and `item:` are keys.
   const usual =
-    /^[#@]? ?[\p{L}][\p{L}\p{N} _()-]*$/u.test(name) &&
+    /^[#@]? ?[a-z][\w ()-]*$/i.test(name) &&
     (NAMES_AN_ID.test(name) || patterns.some((pattern) => pattern.test(plain(name))));
   return usual || asked.some((wanted) => wanted.toLowerCase() === name.toLowerCase());
 }

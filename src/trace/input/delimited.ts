@@ -1,5 +1,5 @@
 import { badLine, TraceError } from '../errors.js';
-import { viewOf } from '../key-hash.js';
+import { padded, viewOf } from '../key-hash.js';
 import type { TraceBuilder } from '../trace-builder.js';
 import { type Amount, Amounts } from './amounts.js';
 import { type Columns, chooseColumns } from './columns.js';
@@ -40,7 +40,7 @@ export class DelimitedRows implements Reader {
   /** The fewest cells that hold every column in use. */
   private readonly needed: number;
   /** Of the bytes being read. */
-  private view = viewOf(Buffer.alloc(0));
+  private view = viewOf(padded(0));
   private line: number;
   private toSkip: number;
   /** The sizes and costs so far, by which a spreadsheet's row of totals is known. */

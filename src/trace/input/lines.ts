@@ -9,16 +9,14 @@ const TOO_LONG = 'it is longer than the limit of 1 MB. Check that the file is te
 /** Lines per call of the loop, so that V8 optimises it as a function, early, rather than in mid-run. */
 const STRIDE = 1024;
 
-/** Passes bytes above a space, four at a time. Near the end it may stop sooner. */
-function skipPrintable(view: DataView, start: number, length: number): number {
-  let at = start;
-  for (; at + 4 <= length; at += 4) {
+/** The offset of the next space or control character. The line end is one, so there always is one. */
+function skipPrintable(view: DataView, start: number): number {
+  for (let at = start; ; at += 4) {
     const word = view.getInt32(at, true);
     // A byte below 0x21 borrows in the subtraction, which sets a top bit that it did not have.
     const borrowed = (word - 0x21212121) & ~word & 0x80808080;
     if (borrowed !== 0) return at + ((31 - Math.clz32(borrowed & -borrowed)) >> 3);
   }
-  return at;
 }
 
 /** A key per line. Blank lines, and spaces around a key, do not count. */
@@ -43,7 +41,7 @@ export class KeyLines implements Reader {
     let at = offset;
     for (let count = 0; count < STRIDE && at < length; count++) {
       let start = at;
-      at = skipPrintable(view, at, length);
+      at = skipPrintable(view, at);
       let end = at;
       if (bytes[at] !== LF && bytes[at] !== CR) {
         while (bytes[at] !== LF && bytes[at] !== CR) at++;

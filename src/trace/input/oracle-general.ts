@@ -1,5 +1,5 @@
 import { TraceError } from '../errors.js';
-import { viewOf } from '../key-hash.js';
+import { padded, viewOf } from '../key-hash.js';
 import type { ReadContext, Reader } from './reader.js';
 
 /** Little-endian: u32 seconds, u64 id, u32 size, i64 index of the next request (not needed here). */
@@ -18,7 +18,7 @@ export function looksLikeOracleGeneral(head: Buffer): boolean {
 /** libCacheSim's binary format. An id is hashed as its decimal digits, so the same trace as text gives the same result. */
 export function oracleGeneral({ builder, options }: ReadContext): Reader {
   builder.expect((['size', 'time'] as const).filter((field) => options[field] !== 'none'));
-  const digits = viewOf(Buffer.alloc(MOST_DIGITS));
+  const digits = viewOf(padded(MOST_DIGITS));
   const addId = (view: DataView, offset: number): void => {
     if (view.getUint32(offset + 4, true) !== 0) {
       builder.key.addText(view.getBigUint64(offset, true).toString());

@@ -33,7 +33,7 @@ export interface ReadContext {
 export interface Reader {
   /** A binary reader gets bytes as they come. Any other gets whole lines, the last one with a line end too. */
   readonly binary?: boolean;
-  /** Returns how many bytes it used. The rest comes again, with more. */
+  /** `bytes` are padded, and good only during the call. Returns how many it used. The rest comes again, with more. */
   read(bytes: Buffer): number;
   /** The error for bytes that can never be used: the file ends in them, or there are too many. */
   stuck(): Error;

@@ -1,10 +1,11 @@
-import { createReadStream, statSync } from 'node:fs';
+import { closeSync, fstatSync, openSync, readSync } from 'node:fs';
 import { pipeline, Readable } from 'node:stream';
 import { TraceError } from '../errors.js';
+import { padded } from '../key-hash.js';
 import { endOfLines, LONGEST_ROW_BYTES, type Reader } from './reader.js';
 import { LF } from './rows.js';
 
-const CHUNK_BYTES = 2 ** 19;
+const CHUNK_BYTES = 2 ** 18;
 /** Enough to tell the format and the layout. */
 const HEAD_BYTES = 2 ** 16;
 const BOM = Buffer.of(0xef, 0xbb, 0xbf);
@@ -18,29 +19,39 @@ export interface Source {
   close(): void;
 }
 
-type Chunks = AsyncIterator<Buffer>;
+/** A chunk is good only until the next is asked for: fresh memory for each would cost more than parsing it. */
+type Chunks = AsyncIterator<Buffer> | Iterator<Buffer>;
 
-/** At least `count` bytes, unless the stream ends first. */
-async function take(chunks: Chunks, count: number): Promise<Buffer> {
-  const taken: Buffer[] = [];
-  for (let length = 0; length < count; ) {
-    const { done, value } = await chunks.next();
-    if (done) break;
-    taken.push(value);
-    length += value.length;
+function* fileChunks(file: number, onRead: (length: number) => void): Generator<Buffer> {
+  const buffer = Buffer.allocUnsafe(CHUNK_BYTES);
+  for (let length = readSync(file, buffer); length > 0; length = readSync(file, buffer)) {
+    onRead(length);
+    yield buffer.subarray(0, length);
   }
-  return taken.length === 1 ? taken[0] : Buffer.concat(taken);
 }
 
-async function* resumed(first: Buffer, chunks: Chunks): AsyncGenerator<Buffer> {
-  for (let chunk = first; chunk.length > 0; chunk = await take(chunks, 1)) yield chunk;
+async function takeHead(chunks: Chunks): Promise<Buffer> {
+  let head = Buffer.alloc(0);
+  while (head.length < HEAD_BYTES) {
+    const { done, value } = await chunks.next();
+    if (done) break;
+    head = Buffer.concat([head, value]);
+  }
+  return head;
+}
+
+async function* resumed(head: Buffer, chunks: Chunks, copy = false): AsyncGenerator<Buffer> {
+  yield head;
+  for (let next = await chunks.next(); !next.done; next = await chunks.next()) {
+    yield copy ? Buffer.from(next.value) : next.value;
+  }
 }
 
 async function gunzipped(first: Buffer, chunks: Chunks): Promise<Chunks> {
   const { createGunzip } = await import('node:zlib');
   // A failure anywhere in the pipeline reaches whoever iterates over its end.
   const stream = pipeline(
-    Readable.from(resumed(first, chunks), { highWaterMark: 1 }),
+    Readable.from(resumed(first, chunks, true), { highWaterMark: 1 }),
     createGunzip({ chunkSize: CHUNK_BYTES }),
     () => {},
   );
@@ -49,14 +60,25 @@ async function gunzipped(first: Buffer, chunks: Chunks): Promise<Chunks> {
 
 /** Gives `reader` all of `parts`, keeping what it could not use yet for the next call. */
 export async function feed(reader: Reader, parts: AsyncIterable<Buffer>, onChunk: () => void): Promise<void> {
-  let rest: Buffer = Buffer.alloc(0);
+  let window = padded(0);
+  let waiting = 0;
+  const append = (part: Buffer): Buffer => {
+    const length = waiting + part.length;
+    if (length > window.length) {
+      const wider = padded(2 * length);
+      wider.set(window);
+      window = wider;
+    }
+    window.set(part, waiting);
+    return window.subarray(0, length);
+  };
   for await (const part of parts) {
-    const bytes = rest.length === 0 ? part : Buffer.concat([rest, part]);
-    rest = bytes.subarray(reader.read(reader.binary ? bytes : bytes.subarray(0, endOfLines(bytes))));
-    if (rest.length > LONGEST_ROW_BYTES) throw reader.stuck();
+    const bytes = append(part);
+    waiting = bytes.copy(window, 0, reader.read(reader.binary ? bytes : bytes.subarray(0, endOfLines(bytes))));
+    if (waiting > LONGEST_ROW_BYTES) throw reader.stuck();
     onChunk();
   }
-  const last = reader.binary ? rest : Buffer.concat([rest, Buffer.of(LF)]);
+  const last = append(reader.binary ? Buffer.alloc(0) : Buffer.of(LF));
   if (reader.read(last) < last.length) throw reader.stuck();
   reader.finish?.();
 }
@@ -69,6 +91,27 @@ const REASONS: Record<string, string> = {
   Z_DATA_ERROR: 'the gzip data is damaged',
 };
 
+async function open(path: string): Promise<Source> {
+  const file = path === '-' ? undefined : openSync(path, 'r');
+  const size = file === undefined ? 0 : fstatSync(file).size;
+  let done = 0;
+  const count = (length: number): void => {
+    done += length;
+  };
+  let chunks: Chunks = file === undefined ? process.stdin[Symbol.asyncIterator]() : fileChunks(file, count);
+  let head = await takeHead(chunks);
+  if (head[0] === 0x1f && head[1] === 0x8b && head[2] === 8) {
+    chunks = await gunzipped(head, chunks);
+    head = await takeHead(chunks);
+  }
+  if (BOM.equals(head.subarray(0, BOM.length))) head = head.subarray(BOM.length);
+  return {
+    head,
+    feed: (reader, onChunk) => feed(reader, resumed(head, chunks), () => onChunk(size > 0 ? done / size : undefined)),
+    close: () => (file === undefined ? void process.stdin.destroy() : closeSync(file)),
+  };
+}
+
 /** Opens a file, or standard input for `-`. */
 export async function openSource(path: string): Promise<Source> {
   const explain = (error: NodeJS.ErrnoException): never => {
@@ -76,21 +119,6 @@ export async function openSource(path: string): Promise<Source> {
     const reason = REASONS[error.code ?? ''] ?? error.message;
     throw new TraceError('SAFEHIT_TRACE_UNREADABLE', `Cannot read ${path}: ${reason}.`, { cause: error });
   };
-  const file = path === '-' ? undefined : createReadStream(path, { highWaterMark: CHUNK_BYTES });
-  const stream: Readable = file ?? process.stdin;
-  let chunks: Chunks = stream[Symbol.asyncIterator]();
-  let head = await take(chunks, HEAD_BYTES).catch(explain);
-  if (head[0] === 0x1f && head[1] === 0x8b && head[2] === 8) {
-    chunks = await gunzipped(head, chunks);
-    head = await take(chunks, HEAD_BYTES).catch(explain);
-  }
-  if (BOM.equals(head.subarray(0, BOM.length))) head = head.subarray(BOM.length);
-
-  const size = file && statSync(path).size;
-  return {
-    head,
-    feed: (reader, onChunk) =>
-      feed(reader, resumed(head, chunks), () => onChunk(size ? file.bytesRead / size : undefined)).catch(explain),
-    close: () => void stream.destroy(),
-  };
+  const source = await open(path).catch(explain);
+  return { ...source, feed: (reader, onChunk) => source.feed(reader, onChunk).catch(explain) };
 }
