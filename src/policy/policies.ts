@@ -1,3 +1,4 @@
+import { HitDensity } from './density/hit-density.js';
 import { Lfu } from './lfu.js';
 import { Lru } from './lru.js';
 import type { PolicyFactory } from './policy.js';
@@ -8,7 +9,7 @@ export type PolicyName = 'default' | 'lru' | 'lfu' | 'slru' | 'w-tinylfu';
 
 /** The policies that `createCache({ policy })`, the lab and the trace tool know by name. */
 export const POLICIES: Readonly<Record<PolicyName, PolicyFactory>> = {
-  default: (capacity) => new Slru(capacity),
+  default: () => new HitDensity(),
   lru: () => new Lru(),
   lfu: () => new Lfu(),
   slru: (capacity) => new Slru(capacity),

@@ -1,0 +1,91 @@
+import type { ReuseModel } from './reuse-model.js';
+import { TICK_MASK } from './ticks.js';
+
+export const NOT_FOUND = -1;
+
+const KEYS_PER_RESIDENT = 3;
+const WAYS = 4;
+/** A record is two words: `fingerprint (19 bits) | cost level (8) | habit (5)`, or 0 if empty, and the last read's tick. */
+const WORDS = 2;
+const SET_WORDS = WAYS * WORDS;
+const FINGERPRINT_SHIFT = 13;
+
+/** What is known of keys that have left, in a set-associative table that forgets the least promising first. */
+export class History {
+  private readonly words: Int32Array;
+  private readonly sets: number;
+  private hand = 0;
+
+  constructor(
+    readonly residents: number,
+    private readonly model: ReuseModel,
+  ) {
+    this.sets = Math.ceil((residents * KEYS_PER_RESIDENT) / WAYS);
+    this.words = new Int32Array(this.sets * SET_WORDS);
+  }
+
+  /** The key's record, or `NOT_FOUND`. About one stranger in 100,000 is taken for a known key. */
+  find(hash: number): number {
+    const first = this.setOf(hash);
+    const fingerprint = fingerprintOf(hash);
+    for (let record = first; record < first + SET_WORDS; record += WORDS) {
+      if (this.words[record] >>> FINGERPRINT_SHIFT === fingerprint) return record;
+    }
+    return NOT_FOUND;
+  }
+
+  habit(record: number): number {
+    return this.words[record] & 31;
+  }
+
+  costLevel(record: number): number {
+    return (this.words[record] >> 5) & 255;
+  }
+
+  age(record: number, now: number): number {
+    return (now - this.words[record + 1]) & TICK_MASK;
+  }
+
+  forget(record: number): void {
+    this.words[record] = 0;
+  }
+
+  remember(hash: number, habit: number, costLevel: number, lastRead: number, now: number): void {
+    const record = this.leastPromising(this.setOf(hash), now);
+    this.words[record] = (fingerprintOf(hash) << FINGERPRINT_SHIFT) | (costLevel << 5) | habit;
+    this.words[record + 1] = lastRead;
+  }
+
+  /** Tells the model that `ticks` have passed for all records, from a sample. Hashing has already shuffled them. */
+  expose(samples: number, ticks: number, now: number): void {
+    const share = (ticks * this.sets * WAYS) / samples;
+    for (let left = samples; left > 0; left--) {
+      const record = this.hand;
+      this.hand = record + WORDS === this.words.length ? 0 : record + WORDS;
+      if (this.words[record] !== 0) this.model.exposed(this.habit(record), this.age(record, now), share);
+    }
+  }
+
+  private leastPromising(first: number, now: number): number {
+    let least = first;
+    let leastDensity = Infinity;
+    for (let record = first; record < first + SET_WORDS; record += WORDS) {
+      if (this.words[record] === 0) return record;
+      const density = this.model.density(this.habit(record), this.age(record, now));
+      if (density < leastDensity) {
+        least = record;
+        leastDensity = density;
+      }
+    }
+    return least;
+  }
+
+  /** The set comes from the hash's upper bits, and the fingerprint from its lower ones. */
+  private setOf(hash: number): number {
+    return (((hash >>> 0) * this.sets * 2 ** -32) | 0) * SET_WORDS;
+  }
+}
+
+function fingerprintOf(hash: number): number {
+  return hash & 0x7ffff || 1;
+}

@@ -1,0 +1,104 @@
+import { HABITS, returnsOf } from './habits.js';
+import { logOf } from './log-scale.js';
+import { BAND_START, BANDS, bandOf } from './ticks.js';
+
+/** Before any evidence, a key is given this chance of a reuse each time its age grows e-fold. */
+const OPTIMISM = 0.5;
+/** How many reuses that guess is worth. */
+const OPTIMISM_WEIGHT = 0.25;
+/** How many reuses the pooled rate is worth to one habit, so that a rare habit borrows from the others. */
+const POOL_WEIGHT = 3;
+/** Loops drift, so a band's pooled rate is at least this share of the younger band's. */
+const SPILL = 0.6;
+/** What each return adds to a habit's expected rate, as a share of the pooled rate. */
+const RETURN_PRIOR = 0.25;
+/** A cell is trusted no further than this many reuses, so that busy cells follow a change quickly. */
+const MOST_EVIDENCE = 48;
+const EXCESS_DECAY = 0.3;
+/** Quiet cells fade over this many ticks per resident. */
+const MEMORY = 64;
+const SMALL_CACHE = 500;
+
+/**
+ * Learns, for each habit and age, how many hits a tick of residence will earn.
+ *
+ * A cell's hazard is its reuses over its exposure, the ticks that keys spent in it. Evicted keys that the history
+ * remembers count too, so what the policy learns does not depend on what it chose to keep. A cell's density is the
+ * best ratio of expected hits to expected stay over all the ages at which one could give up: its Gittins index.
+ */
+export class ReuseModel {
+  private readonly reuses = new Float32Array(HABITS * BANDS);
+  private readonly exposure = new Float32Array(HABITS * BANDS);
+  private readonly densities = new Int16Array(HABITS * BANDS);
+
+  reused(habit: number, age: number): void {
+    const cell = habit * BANDS + bandOf(age);
+    this.reuses[cell]++;
+  }
+
+  exposed(habit: number, age: number, ticks: number): void {
+    this.exposure[habit * BANDS + bandOf(age)] += ticks;
+  }
+
+  /** The logarithm of the hits per tick. */
+  density(habit: number, age: number): number {
+    return this.densities[habit * BANDS + bandOf(age)];
+  }
+
+  /** Recomputes the densities for ages up to twice `oldest`, and lets `elapsed` ticks wear on the evidence. */
+  refit(residents: number, oldest: number, elapsed: number): void {
+    const bands = Math.min(BANDS, bandOf(oldest) + 5);
+    const fade = Math.exp(-elapsed / (MEMORY * Math.max(residents, SMALL_CACHE)));
+    this.pool(bands, residents);
+    for (let habit = 0; habit < HABITS; habit++) {
+      this.estimate(habit, bands, fade);
+      this.rank(habit, bands);
+    }
+  }
+
+  private pool(bands: number, residents: number): void {
+    for (let band = 0; band < bands; band++) {
+      let reuses = OPTIMISM_WEIGHT;
+      let exposure = (OPTIMISM_WEIGHT * (BAND_START[band] + residents)) / OPTIMISM;
+      for (let cell = band; cell < HABITS * BANDS; cell += BANDS) {
+        reuses += this.reuses[cell];
+        exposure += this.exposure[cell];
+      }
+      pooled[band] = Math.max(reuses / exposure, band === 0 ? 0 : SPILL * pooled[band - 1]);
+    }
+  }
+
+  private estimate(habit: number, bands: number, fade: number): void {
+    const { reuses, exposure } = this;
+    const priorTicks = POOL_WEIGHT / (1 + RETURN_PRIOR * returnsOf(habit));
+    for (let band = 0, cell = habit * BANDS; band < bands; band++, cell++) {
+      hazards[band] = (reuses[cell] + POOL_WEIGHT) / (exposure[cell] + priorTicks / pooled[band]);
+      const kept = reuses[cell] > MOST_EVIDENCE ? fade * (MOST_EVIDENCE / reuses[cell]) ** EXCESS_DECAY : fade;
+      reuses[cell] *= kept;
+      exposure[cell] *= kept;
+    }
+  }
+
+  /** From the oldest band down, each band absorbs the following spans for as long as they raise its ratio. */
+  private rank(habit: number, bands: number): void {
+    let spans = 0;
+    for (let band = bands - 1; band >= 0; band--) {
+      let hits = -Math.expm1(-hazards[band] * (BAND_START[band + 1] - BAND_START[band]));
+      let stay = hits / hazards[band];
+      while (spans > 0 && spanHits[spans - 1] * stay > hits * spanStay[spans - 1]) {
+        spans--;
+        stay += (1 - hits) * spanStay[spans];
+        hits += (1 - hits) * spanHits[spans];
+      }
+      spanHits[spans] = hits;
+      spanStay[spans++] = stay;
+      this.densities[habit * BANDS + band] = logOf(hits / stay);
+    }
+  }
+}
+
+// Scratch space for a refit, which is synchronous, so all models share it.
+const pooled = new Float64Array(BANDS);
+const hazards = new Float64Array(BANDS);
+const spanHits = new Float64Array(BANDS);
+const spanStay = new Float64Array(BANDS);

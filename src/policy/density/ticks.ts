@@ -1,0 +1,15 @@
+// The policy's time is a count of hits and insertions. It wraps, which at worst makes one long-idle entry look young.
+export const TICK_MASK = 2 ** 30 - 1;
+
+/** Ages fall into bands of a quarter of an octave. */
+export const BANDS = 116;
+
+export function bandOf(age: number): number {
+  const shift = 29 - Math.clz32(age | 4);
+  return (shift << 2) + (age >> shift);
+}
+
+/** The least age in a band. */
+export const BAND_START = Float64Array.from({ length: BANDS + 1 }, (_, band) =>
+  band < 4 ? band : (4 + (band & 3)) * 2 ** ((band >> 2) - 1),
+);
