@@ -9,16 +9,13 @@ export class FrequencySketch {
   private entries = 0;
   private increments = 0;
 
-  /** Makes room for this many entries. Doubling repeats the table, so every key keeps its estimate. */
+  /** Makes room for this many entries. A table that has to grow starts from zero. */
   reserve(entries: number): void {
     if (entries <= this.entries) return;
     this.entries = entries;
-    while (this.words.length < 2 * entries) {
-      const doubled = new Int32Array(2 * this.words.length);
-      doubled.set(this.words);
-      doubled.set(this.words, this.words.length);
-      this.words = doubled;
-    }
+    if (this.words.length >= 2 * entries) return;
+    this.words = new Int32Array(2 ** Math.ceil(Math.log2(2 * entries)));
+    this.increments = 0;
   }
 
   estimate(hash: number): number {

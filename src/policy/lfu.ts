@@ -38,7 +38,9 @@ export class Lfu implements Policy {
     this.levels.push((this.age + 1) % LEVELS, slot);
   }
 
-  update(): void {}
+  update(slot: number): void {
+    this.touch(slot);
+  }
 
   remove(slot: number): void {
     this.levels.remove(slot);

@@ -52,6 +52,7 @@ export class Slru implements Policy {
 
   update(slot: number, weight: number): void {
     this.segments.reweigh(slot, weight);
+    this.touch(slot);
   }
 
   remove(slot: number): void {

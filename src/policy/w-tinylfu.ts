@@ -26,8 +26,7 @@ export class WTinyLfu implements Policy {
 
   touch(slot: number): void {
     this.sketch.increment(this.hashes[slot]);
-    if (this.segments.segmentOf(slot) === WINDOW) this.segments.move(WINDOW, slot);
-    else protect(this.segments, slot, this.protectedLimit);
+    this.promote(slot);
   }
 
   miss(hash: number): void {
@@ -66,9 +65,15 @@ export class WTinyLfu implements Policy {
 
   update(slot: number, weight: number): void {
     this.segments.reweigh(slot, weight);
+    this.promote(slot);
   }
 
   remove(slot: number): void {
     this.segments.remove(slot);
+  }
+
+  private promote(slot: number): void {
+    if (this.segments.segmentOf(slot) === WINDOW) this.segments.move(WINDOW, slot);
+    else protect(this.segments, slot, this.protectedLimit);
   }
 }

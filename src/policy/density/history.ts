@@ -24,7 +24,7 @@ export class History {
     this.words = new Int32Array(this.sets * SET_WORDS);
   }
 
-  /** The key's record, or `NOT_FOUND`. About one stranger in 100,000 is taken for a known key. */
+  /** The key's record, or `NOT_FOUND`. Now and then a stranger is taken for a known key, which costs only accuracy. */
   find(hash: number): number {
     const first = this.setOf(hash);
     const fingerprint = fingerprintOf(hash);

@@ -99,13 +99,12 @@ export class HitDensity implements Policy {
     if (weight * this.count <= BULKY * this.weight) return true;
 
     const victim = this.score(this.choose());
-    const habit =
-      history === undefined || record === NOT_FOUND
-        ? NEVER_REUSED
-        : nextHabit(history.habit(record), history.age(record, this.now), this.count);
+    const gap = history === undefined || record === NOT_FOUND ? Infinity : history.age(record, this.now);
     const costLevel = costLevelOf(cost);
-    if (this.worth(packState(habit, logWeightOf(weight), costLevel), 0) >= victim) return true;
-    this.recall(hash, costLevel);
+    // A key that keeps coming back speaks for itself, sooner than the model can learn it.
+    const hits = Math.max(this.model.density(NEVER_REUSED, 0), logOf(1 / (gap + 1)));
+    if (hits + this.costs.expected(costLevel) - logWeightOf(weight) >= victim) return true;
+    const habit = this.recall(hash, costLevel);
     this.fittedHistory().remember(hash, habit, costLevel, this.now, this.tick());
     this.observe();
     return false;

@@ -3,11 +3,15 @@ import { grown } from '../columns.js';
 const RECENT = 64;
 /** A tenant floods another when it has brought more than this many times as many of the recent newcomers. */
 const FLOOD = 4;
+/** It floods everyone when it has brought this many in a row, so that a scan is known from its start. */
+const STREAK = 3;
 
 /** Decides whose reused entries a tenant's newcomer must leave alone. */
 export class TenantShield {
   private readonly arrivals = new Int32Array(RECENT).fill(-1);
   private next = 0;
+  private latest = -1;
+  private streak = 0;
   private recent = new Uint8Array(0);
   private held = new Float64Array(0);
 
@@ -19,6 +23,8 @@ export class TenantShield {
     const forgotten = this.arrivals[this.next];
     if (forgotten >= 0) this.recent[forgotten]--;
     this.recent[tenant]++;
+    this.streak = tenant === this.latest ? Math.min(this.streak + 1, STREAK) : 1;
+    this.latest = tenant;
     this.arrivals[this.next] = tenant;
     this.next = (this.next + 1) % RECENT;
   }
@@ -33,7 +39,11 @@ export class TenantShield {
    * that its tenant lacks room, and may take from an owner that holds more.
    */
   protects(owner: number, intruder: number, intruderReturned: boolean): boolean {
-    if (intruder >= this.recent.length || this.recent[intruder] <= FLOOD * this.recent[owner]) return false;
-    return this.recent[intruder] > 1 && !(intruderReturned && this.held[owner] > this.held[intruder]);
+    return this.floods(intruder, owner) && !(intruderReturned && this.held[owner] > this.held[intruder]);
+  }
+
+  private floods(intruder: number, owner: number): boolean {
+    if (intruder === this.latest && this.streak === STREAK) return true;
+    return intruder < this.recent.length && this.recent[intruder] > FLOOD * Math.max(1, this.recent[owner]);
   }
 }
