@@ -26,6 +26,8 @@ class Stack {
   /** By key, plus 1. */
   private readonly latest: Int32Array;
   private readonly leaves: number;
+  /** By request, so that a word's weights lie together in memory. */
+  private readonly weightAt: Float64Array | undefined;
 
   constructor(
     private readonly trace: Trace,
@@ -36,14 +38,17 @@ class Stack {
     this.bits = new Int32Array(Math.ceil(trace.keys.length / 32));
     this.leaves = 2 ** Math.ceil(Math.log2(this.bits.length));
     this.tree = new Float64Array(2 * this.leaves);
+    this.weightAt = weights && new Float64Array(trace.keys.length);
     this.latest = new Int32Array(trace.hashes.length);
   }
 
   pushWord(word: number): void {
-    const { bits, latest, weights, counts, grid } = this;
+    const { bits, latest, weights, weightAt, counts, grid } = this;
     const { keys, sampleRate } = this.trace;
     const scale = 1 / sampleRate;
     const end = Math.min(keys.length, word * 32 + 32);
+    /** Of this word so far. */
+    let open = 0;
     for (let request = word * 32; request < end; request++) {
       const key = keys[request];
       const weight = weights === undefined ? 1 : weights[key];
@@ -53,22 +58,25 @@ class Stack {
         const home = previous >>> 5;
         let depth = this.weigh(home, bits[home] & (-1 << previous));
         bits[home] ^= 1 << previous;
-        if (home < word) depth += this.weigh(word, bits[word]) + this.takeOut(weight, home, word);
+        if (home < word) depth += open + this.takeOut(weight, home, word);
+        else open -= weight;
         counts[grid.stepAbove(depth * scale)]++;
       }
       bits[word] |= 1 << request;
+      open += weight;
+      if (weightAt !== undefined) weightAt[request] = weight;
     }
     const { tree } = this;
     let node = this.leaves + word;
-    tree[node] = this.weigh(word, bits[word]);
+    tree[node] = open;
     for (; node % 2 === 1; node >>= 1) tree[node >> 1] = tree[node - 1] + tree[node];
   }
 
   private weigh(word: number, chosen: number): number {
-    if (this.weights === undefined) return countBits(chosen);
+    if (this.weightAt === undefined) return countBits(chosen);
     let sum = 0;
     for (let rest = chosen; rest !== 0; rest &= rest - 1) {
-      sum += this.weights[this.trace.keys[word * 32 + 31 - Math.clz32(rest & -rest)]];
+      sum += this.weightAt[word * 32 + 31 - Math.clz32(rest & -rest)];
     }
     return sum;
   }

@@ -5,7 +5,7 @@ import type { ReadContext, Reader } from './reader.js';
 
 /** The Common Log Format, and whatever follows it. Apache's vhost_combined puts `host:port` first. */
 const ENTRY =
-  /^(?:(\S+:\d+) )?\S+ \S+ [^[]+\[(\d\d\/\w{3}\/\d{4}(?::\d\d){3} [-+]\d{4})\] "((?:[^"\\]|\\.)*)" \d{3} (\d{1,15}|-)(?:\s|$)/;
+  /^(?:(\S+:\d+) )?\S+ \S+ [^[]+\[(\d\d\/\w{3}\/\d{4}:\d\d:\d\d):(\d\d) ([-+]\d{4})\] "((?:[^"\\]|\\.)*)" \d{3} (\d{1,15}|-)(?:\s|$)/;
 const READ = /^(?:GET|HEAD) (\S+)/;
 
 export function isAccessLogLine(text: string): boolean {
@@ -16,23 +16,24 @@ export function isAccessLogLine(text: string): boolean {
 export function accessLog({ builder, notes, options }: ReadContext): Reader {
   builder.expect((['size', 'time'] as const).filter((field) => options[field] !== 'none'));
   let others = 0;
-  let lastStamp = '';
-  let time = 0;
+  // Parsing a date costs more than the rest of a line, so it is done once a minute.
+  let last = { minute: '', zone: '', time: 0 };
   const lines = textLines((text, line) => {
     const entry = ENTRY.exec(text);
     if (entry === null) throw badLine(line, 'it is not in the common or combined log format. Mend or delete the line.');
-    const [, host, stamp, request, size] = entry;
+    const [, host, minute, seconds, zone, request, size] = entry;
     const url = READ.exec(request)?.[1];
     if (url === undefined) {
       others++;
       return;
     }
-    if (stamp !== lastStamp) time = Date.parse(stamp.replaceAll('/', ' ').replace(':', ' '));
-    if (Number.isNaN(time)) throw badLine(line, `${stamp} is not a date. Mend or delete the line.`);
-    lastStamp = stamp;
+    if (minute !== last.minute || zone !== last.zone) {
+      last = { minute, zone, time: Date.parse(`${minute.replaceAll('/', ' ').replace(':', ' ')} ${zone}`) };
+      if (Number.isNaN(last.time)) throw badLine(line, `${minute} is not a date. Mend or delete the line.`);
+    }
     if (host !== undefined) builder.key.addText(host);
     builder.key.addText(url);
-    builder.add(size === '-' ? 0 : Number(size), 0, time, 0);
+    builder.add(size === '-' ? 0 : Number(size), 0, last.time + Number(seconds) * 1000, 0);
   });
   return {
     ...lines,

@@ -160,6 +160,14 @@ test.each([
   expect([...(await read(content, options)).trace.keys]).toEqual(keys);
 });
 
+test("an access log's times keep their seconds and zones", async () => {
+  const line = logLine({ key: '/', size: 1 });
+  const { trace } = await read([line, line.replace(':03 ', ':59 '), line.replace('+0000', '-0130')].join('\n'));
+  expect([...trace.times]).toEqual(
+    ['10:05:03', '10:05:59', '11:35:03'].map((time) => Date.parse(`2015-05-17T${time}Z`)),
+  );
+});
+
 test("an access log's writes and broken requests are left out, and counted", async () => {
   const get = logLine({ key: '/', size: '-' });
   const { requests, notes } = await read([get, get.replace('GET', 'POST'), get.replace(/"GET.*?"/, '"-"')].join('\n'));
