@@ -1,13 +1,15 @@
-// Between the engine's entries and envelopes.
 import { type Entry, NO_DEPENDENCIES } from '../guard/entry.js';
-import type { TagId } from '../invalidation/tags.js';
+import { NO_TAGS, type TagId } from '../invalidation/tags.js';
 import type { SharedKey, TierHost } from '../shared/tier.js';
 import { decodeValue, encodeValue } from '../values/codec.js';
-import { decryptDependencies, type Envelope, encryptDependencies, type Stamp } from './envelope.js';
+import { decryptDependencies, type Envelope, encryptDependencies, impliedTagsOf, type Stamp } from './envelope.js';
 import type { Hashes } from './hashes.js';
 import type { ServerTime } from './server-time.js';
 
+/** Converts between the engine's entries and envelopes. */
 export class Entries {
+  private readonly joined = new WeakMap<readonly TagId[], string>();
+
   constructor(
     private readonly host: TierHost,
     private readonly hashes: Hashes,
@@ -24,9 +26,9 @@ export class Entries {
       staleWhileRevalidate: entry.staleWhileRevalidate,
       staleIfError: entry.staleIfError,
       keepPrevious: entry.keepPrevious,
-      cost: Math.fround(entry.cost),
+      cost: Number(entry.cost.toPrecision(3)),
       resource: entry.resource,
-      impliedTags: key.impliedTags,
+      impliedTags: this.join(key.impliedTags),
       tags: entry.tags,
       revisions: entry.revisions ?? null,
       dependencies:
@@ -53,7 +55,7 @@ export class Entries {
       keepPrevious: envelope.keepPrevious,
       position,
       resource: envelope.resource,
-      tags: ownTags(envelope, key),
+      tags: this.ownTags(envelope, key),
       revisions: envelope.revisions ?? undefined,
       dependencies:
         envelope.dependencies === ''
@@ -64,15 +66,22 @@ export class Entries {
       local: false,
     };
   }
-}
 
-/**
- * The writer may have named resources in another way, under the same version. Its resource tag then means nothing
- * to this reader's invalidations, and only its shape lets them reach the entry.
- */
-function ownTags({ impliedTags, tags }: Envelope, key: SharedKey): readonly TagId[] {
-  for (let i = 0; i < impliedTags.length; i++) {
-    if (impliedTags[i] !== key.impliedTags[i]) return [...impliedTags, ...tags];
+  /**
+   * The writer may have named resources in another way, under the same version. Its resource tag then means nothing
+   * to this reader's invalidations, and only its shape lets them reach the entry.
+   */
+  private ownTags(envelope: Envelope, key: SharedKey): readonly TagId[] {
+    if (envelope.impliedTags !== this.join(key.impliedTags)) return [...impliedTagsOf(envelope), ...envelope.tags];
+    return envelope.tags.length === 0 ? NO_TAGS : envelope.tags;
   }
-  return tags;
+
+  private join(tags: readonly TagId[]): string {
+    let text = this.joined.get(tags);
+    if (text === undefined) {
+      text = tags.join();
+      this.joined.set(tags, text);
+    }
+    return text;
+  }
 }

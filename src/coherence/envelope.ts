@@ -6,6 +6,7 @@ import { HEAD_LENGTH } from './backend.js';
 import type { Hashes } from './hashes.js';
 
 export const FORMAT = '1';
+const HEADER_FIELDS = 14;
 
 /** Where the log stood when a load began. */
 export interface Stamp {
@@ -23,7 +24,8 @@ export interface Envelope extends Stamp {
   readonly keepPrevious: number;
   readonly cost: number;
   readonly resource: TagId;
-  readonly impliedTags: readonly TagId[];
+  /** Joined by commas. A reader nearly always has the same ones, and need not parse them. */
+  readonly impliedTags: string;
   readonly tags: readonly TagId[];
   readonly revisions: string | null;
   /** From `encryptDependencies`, or `''` for none. */
@@ -58,7 +60,13 @@ export function openEnvelope(text: string, key: string, hashes: Hashes): Envelop
   if (!text.startsWith(FORMAT)) return undefined;
   if (hashes.check(key, text.slice(HEAD_LENGTH)) !== text.slice(FORMAT.length, HEAD_LENGTH)) return undefined;
   const end = text.indexOf('\n');
-  const header = JSON.parse(text.slice(HEAD_LENGTH, end));
+  let header;
+  try {
+    header = JSON.parse(text.slice(HEAD_LENGTH, end));
+  } catch {
+    return undefined;
+  }
+  if (!Array.isArray(header) || header.length !== HEADER_FIELDS) return undefined;
   return {
     epoch: header[0],
     number: header[1],
@@ -78,9 +86,13 @@ export function openEnvelope(text: string, key: string, hashes: Hashes): Envelop
   };
 }
 
+export function impliedTagsOf({ impliedTags }: Envelope): TagId[] {
+  return JSON.parse(`[${impliedTags}]`);
+}
+
 /** Every tag that can invalidate the entry. */
 export function tagsOf(envelope: Envelope): TagId[] {
-  return [envelope.resource, ...envelope.impliedTags, ...envelope.tags];
+  return [envelope.resource, ...impliedTagsOf(envelope), ...envelope.tags];
 }
 
 const CIPHER = 'aes-256-gcm';

@@ -1,24 +1,36 @@
 import * as crypto from 'node:crypto';
+import * as zlib from 'node:zlib';
 
 type Digest = (text: string, encoding: 'base64url' | 'hex') => string;
 
 /** `crypto.hash` is twice as fast, and came with Node 20.12. */
-const sha256: Digest =
-  'hash' in crypto
-    ? (text, encoding) => crypto.hash('sha256', text, encoding)
-    : (text, encoding) => (crypto as typeof import('node:crypto')).createHash('sha256').update(text).digest(encoding);
+const { hash } = crypto as Partial<typeof crypto>;
+const sha256: Digest = hash
+  ? (text, encoding) => hash('sha256', text, encoding)
+  : (text, encoding) => crypto.createHash('sha256').update(text).digest(encoding);
+
+/** `zlib.crc32` came with Node 20.15. Before that, gzip's trailer has the same number. */
+export function crc32ByGzip(text: string): number {
+  const gzip = zlib.gzipSync(text, { level: 0 });
+  return gzip.readUInt32LE(gzip.length - 8);
+}
+
+const crc32: (text: string) => number = zlib.crc32 ?? crc32ByGzip;
 
 /** 132 bits of base64url. */
 const LENGTH = 22;
+const CRC_DIGITS = 10;
 
 /** Every hash that leaves the process: SHA-256, or HMAC-SHA-256 under the secret. A letter keeps their uses apart. */
 export class Hashes {
   readonly fingerprint: string;
   private readonly digest: Digest;
   private readonly salt: string;
+  private readonly keyed: boolean;
 
   constructor(salt: string, secret: string | undefined) {
     this.salt = JSON.stringify(salt);
+    this.keyed = secret !== undefined;
     const key = secret === undefined ? undefined : crypto.createSecretKey(secret, 'utf8');
     this.digest = key ? (text, encoding) => crypto.createHmac('sha256', key).update(text).digest(encoding) : sha256;
     this.fingerprint = this.digest(`f${this.salt}`, 'base64url').slice(0, LENGTH);
@@ -26,9 +38,8 @@ export class Hashes {
 
   key(identity: string): string {
     // UTF-8 turns every lone surrogate into the same bytes, which would merge identities.
-    const text = LONE_SURROGATE.test(identity)
-      ? `K${this.salt}${JSON.stringify(identity)}`
-      : `k${this.salt}${identity}`;
+    const wellFormed = (identity as string & { isWellFormed(): boolean }).isWellFormed();
+    const text = wellFormed ? `k${this.salt}${identity}` : `K${this.salt}${JSON.stringify(identity)}`;
     return this.digest(text, 'base64url').slice(0, LENGTH);
   }
 
@@ -37,9 +48,13 @@ export class Hashes {
     return Number.parseInt(this.digest(`t${this.salt}${text}`, 'hex').slice(0, 13), 16) || 1;
   }
 
-  /** Binds an entry's text to the key that it is stored under. */
+  /**
+   * Binds an entry's text to the key that it is stored under. Without a secret no hash could stop a forger, so it
+   * takes the cheapest guard against accidents: the start of the key, and the text's CRC-32.
+   */
   check(key: string, text: string): string {
-    return this.digest(`c${key}${text}`, 'base64url').slice(0, LENGTH);
+    if (this.keyed) return this.digest(`c${key}${text}`, 'base64url').slice(0, LENGTH);
+    return key.slice(0, LENGTH - CRC_DIGITS) + `${crc32(text)}`.padStart(CRC_DIGITS, '0');
   }
 
   /** A cipher key that only someone who knows the identity can derive. */
@@ -47,5 +62,3 @@ export class Hashes {
     return Buffer.from(this.digest(`e${this.salt}${identity}`, 'hex'), 'hex');
   }
 }
-
-const LONE_SURROGATE = /\p{Surrogate}/u;

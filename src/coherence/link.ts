@@ -1,10 +1,9 @@
-import type { Clock, Timer } from '../clock.js';
+import type { Clock } from '../clock.js';
 import { SafehitError } from '../errors.js';
 import type { Backend } from './backend.js';
 import { createCounters } from './counters.js';
+import { Deadlines } from './deadlines.js';
 
-/** A timer this late means that the process was stalled, which says nothing about the server. */
-const STALL_MS = 50;
 /** Failures that go on for this long are an outage: it is reported, and the connections are replaced. */
 const OUTAGE_MS = 1000;
 /** Long enough for a slow handshake to finish. */
@@ -13,7 +12,8 @@ const SHORTEST_RETRY_MS = 100;
 const LONGEST_RETRY_MS = 500;
 
 interface Shard {
-  answeredAt: number;
+  /** Operations answered in time. */
+  answers: number;
   /** While the breaker is open: when the next probe may go. */
   probeAt: number | undefined;
 }
@@ -24,6 +24,7 @@ export class Link {
   /** How the latest log operation ended. */
   state: 'connecting' | 'connected' | 'disconnected' | 'closed' = 'connecting';
   private readonly shards = new Map<string, Shard>();
+  private readonly deadlines: Deadlines;
   private failingSince: number | undefined;
   private reported = false;
   private reconnectedAt = Number.NEGATIVE_INFINITY;
@@ -34,12 +35,14 @@ export class Link {
     private readonly clock: Clock,
     private readonly timeoutMs: number,
     private readonly onOutage: (cause: unknown) => void,
-  ) {}
+  ) {
+    this.deadlines = new Deadlines(clock);
+  }
 
   /** An operation on the log. It is always tried, and its outcome tells whether the server is there. */
   async log<T>(operation: (backend: Backend) => Promise<T>): Promise<T> {
     try {
-      const reply = await this.attempt(operation);
+      const reply = await this.withDeadline(operation, this.shard(undefined));
       this.failingSince = undefined;
       this.reported = false;
       if (this.state !== 'closed') this.state = 'connected';
@@ -52,12 +55,13 @@ export class Link {
 
   /** An operation on the entry `key`. It fails at once while that shard is known to hang. */
   entry<T>(key: string, operation: (backend: Backend) => Promise<T>): Promise<T> {
-    return this.isOpen(key) ? this.refuse() : this.attempt(operation, key);
+    const shard = this.shard(key);
+    return this.isOpen(shard, key) ? this.refuse() : this.withDeadline(operation, shard);
   }
 
   /** A log operation that a reader waits for, so it too fails at once while the shard hangs. */
   logForReader<T>(operation: (backend: Backend) => Promise<T>): Promise<T> {
-    return this.isOpen(undefined) ? this.refuse() : this.log(operation);
+    return this.isOpen(this.shard(undefined), undefined) ? this.refuse() : this.log(operation);
   }
 
   /** Resolves once messages flow, or have failed to: nothing depends on them. */
@@ -66,37 +70,34 @@ export class Link {
     return this.listening;
   }
 
-  /** For an operation whose fate says nothing about a shard. */
-  withDeadline<T>(operation: (backend: Backend) => Promise<T>, onEnd?: (answered: boolean) => void): Promise<T> {
+  /** Without `shard`, the operation's fate says nothing about any. */
+  withDeadline<T>(operation: (backend: Backend) => Promise<T>, shard?: Shard): Promise<T> {
     if (this.state === 'closed') return Promise.reject(new SafehitError('SAFEHIT_CLOSED', 'The cache is closed.'));
-    const { clock, counters } = this;
+    const { counters, deadlines } = this;
     // The first operations also wait for the client library to load, and for the handshake.
     const timeoutMs = this.state === 'connecting' ? 2 * this.timeoutMs : this.timeoutMs;
+    const answers = shard?.answers;
     counters.commands++;
     return new Promise((resolve, reject) => {
-      const deadline = clock.now() + timeoutMs;
-      let expired = false;
+      const isQueued = (): boolean => shard?.answers !== answers;
       const expire = (): void => {
-        expired = true;
         counters.timeouts++;
-        onEnd?.(false);
+        // One slow operation among answered ones does not open the breaker.
+        if (shard !== undefined && !isQueued()) shard.probeAt ??= Number.NEGATIVE_INFINITY;
         reject(new SafehitError('SAFEHIT_TIMEOUT', `Redis did not answer within ${timeoutMs} ms.`));
       };
-      let timer: Timer = clock.after(timeoutMs, () => {
-        if (clock.now() < deadline + STALL_MS) expire();
-        else timer = clock.after(timeoutMs, expire);
-      });
+      const deadline = { at: this.clock.now() + timeoutMs, graceMs: timeoutMs, isQueued, expire };
+      deadlines.add(deadline);
       operation(this.backend).then(
         (reply) => {
-          if (expired) return;
-          timer.cancel();
-          onEnd?.(true);
+          if (deadlines.remove(deadline) && shard !== undefined) {
+            shard.answers++;
+            shard.probeAt = undefined;
+          }
           resolve(reply);
         },
         (error: unknown) => {
-          if (expired) return;
-          timer.cancel();
-          counters.failures++;
+          if (deadlines.remove(deadline)) counters.failures++;
           reject(error);
         },
       );
@@ -111,30 +112,19 @@ export class Link {
 
   close(): void {
     this.state = 'closed';
+    this.deadlines.close();
     this.backend.close();
   }
 
-  private attempt<T>(operation: (backend: Backend) => Promise<T>, key?: string): Promise<T> {
-    const shard = this.shard(key);
-    const sentAt = this.clock.now();
-    return this.withDeadline(operation, (answered) => {
-      if (answered) {
-        shard.answeredAt = this.clock.now();
-        shard.probeAt = undefined;
-      } else if (shard.answeredAt <= sentAt) shard.probeAt ??= 0;
-    });
-  }
-
   /** Probes in the background, so that no reader waits out a deadline to learn that the server still hangs. */
-  private isOpen(key: string | undefined): boolean {
-    const shard = this.shard(key);
+  private isOpen(shard: Shard, key: string | undefined): boolean {
     if (shard.probeAt === undefined) return false;
     if (this.clock.now() >= shard.probeAt) {
       shard.probeAt = Number.POSITIVE_INFINITY;
       const probe: Promise<unknown> =
         key === undefined
           ? this.log((backend) => backend.lookUp([]))
-          : this.attempt((backend) => backend.get([key]), key);
+          : this.withDeadline((backend) => backend.get([key]), shard);
       probe.catch(() => {
         if (shard.probeAt === undefined) return;
         shard.probeAt = this.clock.now() + this.retryDelay();
@@ -169,7 +159,7 @@ export class Link {
     const name = this.backend.shardOf(key);
     let shard = this.shards.get(name);
     if (shard === undefined) {
-      shard = { answeredAt: Number.NEGATIVE_INFINITY, probeAt: undefined };
+      shard = { answers: 0, probeAt: undefined };
       this.shards.set(name, shard);
     }
     return shard;

@@ -11,6 +11,9 @@ import type { ServerTime } from './server-time.js';
 import { TagCheck } from './tag-check.js';
 
 const MAX_BATCH = 256;
+/** Bounds the time for which one check occupies the server. An entry with more tags has a check of its own. */
+const MAX_TAGS_PER_CHECK = 4096;
+const SETTLED = Promise.resolve();
 
 /** One read, which afterwards serves as its `Sighting`. */
 export interface Read {
@@ -32,6 +35,7 @@ interface Doubt {
 export class Reader {
   /** By shard. */
   private readonly batches = new Map<string, Read[]>();
+  private fetching = 0;
 
   constructor(
     private readonly host: TierHost,
@@ -45,7 +49,7 @@ export class Reader {
   read(key: SharedKey): Promise<SharedRead> {
     return new Promise((resolve) => {
       const read: Read = { key, hash: this.hashes.key(key.identity), text: null, stamp: undefined, resolve };
-      if (this.batches.size === 0) this.host.clock.defer(() => this.flush());
+      if (this.batches.size === 0) this.schedule();
       const shard = this.link.backend.shardOf(read.hash);
       const batch = this.batches.get(shard);
       if (batch === undefined) this.batches.set(shard, [read]);
@@ -53,26 +57,43 @@ export class Reader {
     });
   }
 
+  /** A lone read goes as soon as its tick's microtasks have run. A busy process gathers a whole turn of the loop. */
+  private schedule(): void {
+    const flush = (): void => this.flush();
+    if (this.fetching > 0) this.host.clock.defer(flush);
+    else void SETTLED.then(() => process.nextTick(flush));
+  }
+
   private flush(): void {
     for (const batch of this.batches.values()) {
-      for (let i = 0; i < batch.length; i += MAX_BATCH) {
-        const reads = batch.slice(i, i + MAX_BATCH);
-        // A read that has its answer ignores this one.
-        this.fetch(reads).catch(() => {
-          for (const read of reads) miss(read, 'unavailable');
-        });
-      }
+      for (let i = 0; i < batch.length; i += MAX_BATCH) void this.fetch(batch.slice(i, i + MAX_BATCH));
     }
     this.batches.clear();
   }
 
   private async fetch(reads: readonly Read[]): Promise<void> {
     const { member } = this;
-    if (member !== undefined && !member.holdsLease()) await requireLease(member);
-    const hashes = reads.map((read) => read.hash);
-    const texts = await this.link.entry(hashes[0], (backend) => backend.get(hashes));
-    if (member !== undefined && !member.holdsLease()) await requireLease(member);
+    this.fetching++;
+    try {
+      if (member !== undefined && !member.holdsLease()) await requireLease(member);
+      const hashes = reads.map((read) => read.hash);
+      const texts = await this.link.entry(hashes[0], (backend) => backend.get(hashes));
+      if (member !== undefined && !member.holdsLease()) await requireLease(member);
+      const doubts = this.checkLocally(reads, texts);
+      if (doubts.length > 0) await Promise.all(split(doubts).map((part) => this.checkAtServer(part)));
+    } catch {
+      // A failure may take no I/O. Without the turn, a loop of reads would starve the renewal that ends the outage.
+      this.host.clock.defer(() => {
+        for (const read of reads) miss(read, 'unavailable');
+      });
+    } finally {
+      this.fetching--;
+    }
+  }
 
+  /** Answers the reads that the local log can judge, and returns the others. */
+  private checkLocally(reads: readonly Read[], texts: readonly (string | null)[]): Doubt[] {
+    const { member } = this;
     const now = this.host.clock.now();
     const doubts: Doubt[] = [];
     for (let i = 0; i < reads.length; i++) {
@@ -88,7 +109,7 @@ export class Reader {
         else answer(read, this.decode(read, envelope, this.invalidator.clamp(position), member.time, now));
       }
     }
-    if (doubts.length > 0) await this.checkAtServer(doubts);
+    return doubts;
   }
 
   private async checkAtServer(doubts: readonly Doubt[]): Promise<void> {
@@ -132,6 +153,21 @@ export class Reader {
     if (entry === undefined) this.link.counters.corrupt++;
     return entry;
   }
+}
+
+function split(doubts: readonly Doubt[]): Doubt[][] {
+  const parts: Doubt[][] = [];
+  let room = 0;
+  for (const doubt of doubts) {
+    const size = 1 + (typeof doubt.envelope === 'string' ? 0 : doubt.envelope.tags.length);
+    if (size > room) {
+      parts.push([]);
+      room = MAX_TAGS_PER_CHECK;
+    }
+    parts[parts.length - 1].push(doubt);
+    room -= size;
+  }
+  return parts;
 }
 
 async function requireLease(member: Member): Promise<void> {

@@ -99,10 +99,11 @@ export class RedisBackend implements Backend {
   get(keys: readonly string[]): Promise<readonly (string | null)[]> {
     const names = keys.map((key) => this.names.entry(key));
     type Texts = (string | null)[];
-    return this.commands.use(async (client) => {
+    return this.commands.use((client) => {
       if (client.cluster === undefined) return client.send(names[0], ['MGET', ...names]) as Promise<Texts>;
       // One command cannot span slots, but the client writes them together. Unlike GET, MGET takes a key of any type.
-      return (await Promise.all(names.map((name) => client.send(name, ['MGET', name]) as Promise<Texts>))).flat();
+      const texts = names.map((name) => client.send(name, ['MGET', name]) as Promise<Texts>);
+      return Promise.all(texts).then((each) => each.flat());
     });
   }
 

@@ -22,10 +22,13 @@ local state, log, young, old = KEYS[1], KEYS[2], KEYS[3], KEYS[4]
 local fingerprint, process, channel, retire = ARGV[1], ARGV[2], ARGV[3], ARGV[4]
 
 local info = redis.call('INFO', 'replication')
+local replid = string.match(info, 'master_replid:(%x+)')
+if not replid then
+  return redis.error_reply('SAFEHIT_UNSUPPORTED INFO shows no master_replid, so a restart or failover would go unseen.')
+end
 if not string.find(info, 'role:master', 1, true) then
   return redis.error_reply('READONLY This server is a replica, and safehit needs the primary.')
 end
-local replid = string.match(info, 'master_replid:(%x+)')
 local _, online = string.gsub(info, 'state=online', '')
 local clock = redis.call('TIME')
 local now = clock[1] * 1000 + math.floor(clock[2] / 1000)

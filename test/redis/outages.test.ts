@@ -43,6 +43,17 @@ describe.concurrent('with Redis away', () => {
     expect(await node.version()).toBe(2);
   });
 
+  test('a loop of reads that never yields still sees it come back', async (context) => {
+    const { redis, origin } = await startFleet(context);
+    await redis.kill();
+    const node = createNode(context, origin, { store: { url: redis.url } });
+    await node.state('disconnected');
+    await redis.restart();
+    const endsAt = performance.now() + 20_000;
+    while (node.docs.getIfFresh(DOC) === undefined && performance.now() < endsAt) await node.version();
+    expect(node.docs.getIfFresh(DOC)).toBeDefined();
+  });
+
   test('for good, dead connections are replaced', async (context) => {
     const { joinByRelay } = await startFleet(context);
     const node = await joinByRelay();

@@ -90,6 +90,18 @@ describe.concurrent.each(Object.entries(LIBRARIES))('with %s', (_name, library) 
     await expectCoherent(origin, writer, reader);
   });
 
+  test('Sentinel: it follows a failover after the primary has died', async (context) => {
+    const group = await startSentinel();
+    context.onTestFinished(() => group.stop());
+    const origin = new Origin();
+    const client = library.sentinel(group);
+    const [writer, reader] = await Promise.all([joinWith(context, origin, client), joinWith(context, origin, client)]);
+    await reader.warm();
+    await (await group.primary()).kill();
+    await until('the new primary', () => reader.status().counters.epochs === 2);
+    await expectCoherent(origin, writer, reader);
+  });
+
   test('Cluster: one tag covers entries on every shard in constant work, and the log may move', async (context) => {
     const cluster = await startCluster();
     context.onTestFinished(() => cluster.stop());
