@@ -30,7 +30,7 @@ export interface Study extends Omit<Calibration, 'tiers'> {
 type ToMember = (text: string, answer: string) => Member | undefined;
 
 /** Repeats are left out: the cache answers them exactly, so they would flatter the gate. */
-function rehearse(data: LabelledData, toMember: ToMember, plan: Plan): Rehearsal[] {
+function rehearse(data: LabelledData, toMember: ToMember, plan: Plan): Iterable<Rehearsal> {
   const seen = new Set<string>();
   const isNew = (key: string): boolean => !seen.has(key) && Boolean(seen.add(key));
   if (arePairs(data)) {
@@ -55,6 +55,17 @@ function rehearse(data: LabelledData, toMember: ToMember, plan: Plan): Rehearsal
     .filter(({ text }) => isNew(text))
     .map(({ text, category }) => ({ member: toMember(text, String(category)), group: String(category) }));
   return rehearseGroups(rows, plan);
+}
+
+/** Stops at the first density that has no gate, since a sparser cache would do no better. */
+function certifyTiers(rehearsals: Iterable<Rehearsal>, budget: number): Study['tiers'] {
+  const tiers: Study['tiers'][number][] = [];
+  for (const { trials, ...rehearsal } of rehearsals) {
+    const certificate = certify(trials, rehearsal.asked, budget);
+    tiers.push({ ...rehearsal, ...certificate });
+    if (certificate.chosen === undefined && rehearsal.fromRepeats > 0) break;
+  }
+  return tiers.sort((a, b) => b.fromRepeats - a.fromRepeats);
 }
 
 export async function study(data: LabelledData, options: CalibrateOptions): Promise<Study> {
@@ -95,10 +106,7 @@ export async function study(data: LabelledData, options: CalibrateOptions): Prom
       probes: probes.map((_, at) => Array.from(embedded[at].values, (value) => Number(value.toFixed(5)))),
     },
     data: { kind, rows: data.length, holdout, unseen: kind === 'pairs' ? 0 : unseen },
-    tiers: rehearse(data, toMember, plan).map(({ trials, ...rehearsal }) => ({
-      ...rehearsal,
-      ...certify(trials, rehearsal.asked, budget),
-    })),
+    tiers: certifyTiers(rehearse(data, toMember, plan), budget),
   };
 }
 
@@ -116,7 +124,7 @@ function explainRefusal({ tiers, budget }: Study): string {
 export function conclude(result: Study): Calibration {
   const tiers: Calibration['tiers'][number][] = [];
   for (const { fromRepeats, neighbours, scorer, chosen, leastSimilarity } of result.tiers) {
-    if (chosen === undefined || fromRepeats >= (tiers.at(-1)?.fromRepeats ?? Number.POSITIVE_INFINITY)) continue;
+    if (chosen === undefined) continue;
     const { threshold, ...heldOut } = chosen;
     tiers.push({ fromRepeats, neighbours, ...scorer, threshold, leastSimilarity, heldOut });
   }

@@ -29,7 +29,7 @@ export interface Plan {
   readonly onProgress: (share: number) => void;
 }
 
-const NEIGHBOURS = 32;
+const NEIGHBOURS = 24;
 const ROUNDS = 10;
 const FOLDS = 5;
 /** The share of the data that each tier's caches hold. */
@@ -69,15 +69,17 @@ function foldByTime(place: number, length: number): number | undefined {
 /**
  * Each round asks a tenth of the rows. By group, the cache holds the other rows; by time, it holds the rows before
  * them, and the first half of the data is only ever cached. Either way some groups are left out of it altogether.
+ * It yields the tier that looks at one neighbour, and then the others from the fullest down.
  */
-export function rehearseGroups(rows: readonly Row[], plan: Plan): Rehearsal[] {
+export function* rehearseGroups(rows: readonly Row[], plan: Plan): Generator<Rehearsal> {
   const byTime = plan.holdout === 'time';
   const ranks = rankGroups(rows.map(({ group }) => group));
   const roundOf = (place: number): number =>
     Math.floor(ROUNDS * (byTime ? (2 * place) / rows.length - 1 : scatter(place, STEPS.round)));
   const nearestOnly = emptyRehearsal(1, 0);
 
-  const crowds = FILLS.map((fill, tier) => {
+  let fullerRepeats = Number.POSITIVE_INFINITY;
+  for (const [tier, fill] of FILLS.entries()) {
     const rehearsal = emptyRehearsal(NEIGHBOURS, Number.POSITIVE_INFINITY);
     const askedShare = ((byTime ? 2 : 1) * (tier === 0 ? MOST_ASKED.fullest : MOST_ASKED.others)) / rows.length;
     for (let round = 0; round < ROUNDS; round++) {
@@ -97,11 +99,11 @@ export function rehearseGroups(rows: readonly Row[], plan: Plan): Rehearsal[] {
         if (tier === 0) ask(nearestOnly, member, found, fold);
       }
     }
-    return rehearsal;
-  });
-  const isDenser = ({ fromRepeats }: Rehearsal, tier: number): boolean =>
-    fromRepeats > 0 && fromRepeats !== crowds[tier - 1]?.fromRepeats;
-  return [...crowds.filter(isDenser), nearestOnly];
+    if (tier === 0) yield nearestOnly;
+    if (rehearsal.fromRepeats === 0 || rehearsal.fromRepeats >= fullerRepeats) return;
+    fullerRepeats = rehearsal.fromRepeats;
+    yield rehearsal;
+  }
 }
 
 export interface PairRow {

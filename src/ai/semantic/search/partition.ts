@@ -18,7 +18,7 @@ export interface Neighbour<M extends Member = Member> {
 /** A scan is as quick as an index up to this many sparse vectors, or this many numbers in dense ones. */
 const MOST_SPARSE_SCANNED = 256;
 const MOST_DENSE_SCANNED = 1_000_000;
-const SHORTLIST = 80;
+const SHORTLIST = 64;
 /** How many members one call may index, so that starting on a full partition never stalls the event loop. */
 const CATCH_UP = 8;
 

@@ -1,7 +1,7 @@
 import { highest, type Shortlist, type Vector } from './vector.js';
 
-/** How many postings one search may read. Rare features go first, so the common ones are what a large index skips. */
-const MOST_POSTINGS = 12_000;
+/** How many postings one search may read. Rare features go first, so the common ones are what it skips. */
+const ALLOWANCE = { least: 7000, perEntry: 0.3 };
 /** A posting is a slot in the high bits and the feature's value, in 255ths, in the low eight. */
 const VALUE_BITS = 8;
 const VALUE_MASK = 2 ** VALUE_BITS - 1;
@@ -22,6 +22,9 @@ export class Postings implements Shortlist {
   private readonly freeNumbers: number[] = [];
   /** By number. All zeros between searches. */
   private scores = new Float32Array(0);
+  /** The numbers that a search has scored, and their scores in the same order. */
+  private seen = new Uint32Array(0);
+  private totals = new Float32Array(0);
 
   add(slot: number, { ids, values }: Required<Vector>): void {
     const number = this.freeNumbers.pop() ?? this.slotOf.length;
@@ -51,30 +54,37 @@ export class Postings implements Shortlist {
   }
 
   find({ ids, values }: Required<Vector>, count: number): number[] {
-    if (this.scores.length < this.slotOf.length) this.scores = new Float32Array(2 * this.slotOf.length);
-    const { scores, slotOf } = this;
-    const features: { list: List; value: number }[] = [];
+    if (this.scores.length < this.slotOf.length) {
+      this.scores = new Float32Array(2 * this.slotOf.length);
+      this.totals = new Float32Array(this.scores.length);
+      this.seen = new Uint32Array(this.scores.length);
+    }
+    const { scores, totals, seen, slotOf } = this;
+    const features: { list: List; value: number; cost: number }[] = [];
     for (let at = 0; at < ids.length; at++) {
       const list = this.lists.get(ids[at]);
-      if (list !== undefined) features.push({ list, value: values[at] });
+      if (list !== undefined) features.push({ list, value: values[at], cost: list.length / values[at] ** 2 });
     }
-    features.sort((a, b) => a.list.length / a.value ** 2 - b.list.length / b.value ** 2);
+    features.sort((a, b) => a.cost - b.cost);
 
-    const seen: number[] = [];
-    let allowance = MOST_POSTINGS + this.slotOf.length;
+    let scored = 0;
+    let allowance = ALLOWANCE.least + ALLOWANCE.perEntry * slotOf.length;
     for (const { list, value } of features) {
       if (allowance < list.length) continue;
       allowance -= list.length;
       const { postings, length } = list;
       for (let at = 0; at < length; at++) {
         const number = postings[at] >>> VALUE_BITS;
-        if (scores[number] === 0) seen.push(number);
+        if (scores[number] === 0) seen[scored++] = number;
         scores[number] += value * (postings[at] & VALUE_MASK);
       }
     }
-    const totals = seen.map((number) => (slotOf[number] < 0 ? Number.NEGATIVE_INFINITY : scores[number]));
-    for (const number of seen) scores[number] = 0;
-    return highest(totals, count).map((place) => slotOf[seen[place]]);
+    for (let at = 0; at < scored; at++) {
+      const number = seen[at];
+      totals[at] = slotOf[number] < 0 ? Number.NEGATIVE_INFINITY : scores[number];
+      scores[number] = 0;
+    }
+    return highest(totals.subarray(0, scored), count).map((place) => slotOf[seen[place]]);
   }
 
   private sweep(id: number, list: List): void {

@@ -4,7 +4,7 @@ export interface Vector {
   readonly ids?: Int32Array;
 }
 
-export const SPARSE_WIDTH = 2 ** 18;
+export const SPARSE_WIDTH = 2 ** 16;
 
 /** One sparse vector spread out by id. All zeros between calls. */
 let spread: Float32Array | undefined;
@@ -52,7 +52,7 @@ export function normalise(values: Float32Array): boolean {
 }
 
 /** The places of the `count` highest scores, highest first. */
-export function highest(scores: readonly number[], count: number): number[] {
+export function highest(scores: ArrayLike<number>, count: number): number[] {
   const best: number[] = [];
   let least = Number.NEGATIVE_INFINITY;
   for (let place = 0; place < scores.length; place++) {

@@ -1,0 +1,121 @@
+// Runs `safehit semantic` on BANKING77 and PAWS, always on questions that its calibration did not see.
+import { execFile } from 'node:child_process';
+import { existsSync, mkdtempSync, readFileSync, rmSync, writeFileSync } from 'node:fs';
+import { tmpdir } from 'node:os';
+import { join } from 'node:path';
+import { parse } from 'csv-parse/sync';
+import { formatPercent, textTable } from '../../src/report/index.js';
+
+type Row = (string | number)[];
+type Question = { text: string; category: string };
+
+const BUDGET = 0.05;
+const folder = mkdtempSync(join(tmpdir(), 'safehit-semantic-'));
+let files = 0;
+
+function save(data: readonly object[]): string {
+  const path = join(folder, `${files++}.jsonl`);
+  writeFileSync(path, data.map((row) => JSON.stringify(row)).join('\n'));
+  return path;
+}
+
+function semantic(...args: string[]): Promise<{ failed: boolean; stdout: string; stderr: string }> {
+  return new Promise((resolve) => {
+    execFile(process.execPath, ['dist/esm/cli/main.js', 'semantic', ...args], (error, stdout, stderr) =>
+      resolve({ failed: error !== null, stdout, stderr }),
+    );
+  });
+}
+
+/** The gate's file, or `undefined` if the command refused. */
+async function calibrate(data: readonly object[], budget = BUDGET): Promise<string | undefined> {
+  const out = join(folder, `${files++}.json`);
+  const { failed, stderr } = await semantic('calibrate', save(data), '--budget', String(budget), '--out', out);
+  if (!failed) return out;
+  if (stderr.includes('No gate meets the budget') && !existsSync(out)) return undefined;
+  throw new Error(stderr);
+}
+
+/** With no `least` coverage, a case outside what the calibration assumed: its figures are only printed. */
+async function check(
+  name: string,
+  gate: string | undefined,
+  asked: readonly object[],
+  cached?: readonly object[],
+  least?: number,
+): Promise<Row> {
+  if (gate === undefined) {
+    if (least) process.exitCode = 1;
+    return [name, 'refused', '-', '-', least ? 'MISSED' : 'ok'];
+  }
+  const run = await semantic(
+    'evaluate',
+    save(asked),
+    '--gate',
+    gate,
+    '--json',
+    ...(cached ? ['--cached', save(cached)] : []),
+  );
+  if (run.failed) throw new Error(run.stderr);
+  const { coverage, falseHitRate, withinBudget, hits } = JSON.parse(run.stdout);
+  const met = withinBudget && coverage >= (least ?? 0);
+  if (least !== undefined && !met) process.exitCode = 1;
+  const verdict = least === undefined ? '' : met ? 'ok' : 'MISSED';
+  return [name, formatPercent(coverage), formatPercent(falseHitRate), hits, verdict];
+}
+
+function shuffled<T>(list: readonly T[], seed: number): T[] {
+  let state = seed;
+  const keyed = list.map((item) => {
+    state = (Math.imul(state, 1664525) + 1013904223) >>> 0;
+    return { item, key: state };
+  });
+  return keyed.sort((a, b) => a.key - b.key).map(({ item }) => item);
+}
+
+const inOrder: Question[] = parse(readFileSync('../shared/ai/banking77_train.csv'), { columns: true });
+const all = shuffled(inOrder, 2020);
+const [cached, asked] = [all.slice(0, 8000), all.slice(8000)];
+const intents = shuffled([...new Set(inOrder.map(({ category }) => category))], 77);
+const among = (list: Question[], from: number, to = 77): Question[] =>
+  list.filter(({ category }) => intents.slice(from, to).includes(category));
+const pawsLines = readFileSync('../shared/ai/paws.jsonl', 'utf8').trim().split('\n');
+const pairs: object[] = pawsLines.map((line) => JSON.parse(line));
+
+async function checkRandomSplits(): Promise<Row[]> {
+  const [half, rest] = [all.slice(5000), all.slice(0, 5000)];
+  const gate = await calibrate(cached);
+  return [
+    await check('BANKING77, random 80% cached', gate, asked, cached, 0.6),
+    await check('  only 3,000 cached', gate, asked, cached.slice(0, 3000), 0.3),
+    await check('  only 300 cached', gate, asked, cached.slice(0, 300), 0),
+    await check('  4 intents not cached', gate, asked, among(cached, 4), 0.6),
+    await check('  15 intents not cached, past --unseen', gate, asked, among(cached, 15)),
+    await check('  this gate on PAWS', gate, pairs, undefined, 0),
+    await check('BANKING77, random half cached', await calibrate(half), rest, half, 0.6),
+  ];
+}
+
+async function checkHarderSplits(): Promise<Row[]> {
+  const byIntent = intents.map((intent) => inOrder.filter(({ category }) => category === intent));
+  const early = byIntent.flatMap((list) => list.slice(0, 0.8 * list.length));
+  const late = byIntent.flatMap((list) => list.slice(0.8 * list.length));
+  const onOthers = await calibrate(among(all, 0, 38));
+  const [first, second] = [pairs.slice(0, 1000), pairs.slice(1000)];
+  return [
+    await check("BANKING77, each intent's first 80% cached", await calibrate(early), late, early, 0.6),
+    await check('BANKING77, calibrated on other intents', onOthers, among(asked, 38), among(cached, 38), 0.6),
+    await check('PAWS, first half calibrates', await calibrate(first), second, undefined, 0),
+    await check('PAWS, second half calibrates', await calibrate(second), first, undefined, 0),
+    await check('PAWS, first half calibrates for 15%', await calibrate(first, 0.15), second, undefined, 0.03),
+  ];
+}
+
+try {
+  const rows = (await Promise.all([checkRandomSplits(), checkHarderSplits()])).flat();
+  console.log(
+    textTable({ columns: [`Budget ${formatPercent(BUDGET, 0)}`, 'Coverage', 'False hits', 'Hits', ''], rows }),
+  );
+} finally {
+  rmSync(folder, { recursive: true, force: true });
+}

@@ -1,0 +1,84 @@
+import { spawnSync } from 'node:child_process';
+import { existsSync, mkdtempSync, readFileSync, rmSync, writeFileSync } from 'node:fs';
+import { tmpdir } from 'node:os';
+import { join, resolve } from 'node:path';
+import { afterAll, beforeAll, expect, test } from 'vitest';
+import { supportQuestions } from '../../src/ai/semantic/semantic.fixture.js';
+
+const folder = mkdtempSync(join(tmpdir(), 'safehit-semantic-'));
+const read = (name) => readFileSync(join(folder, name), 'utf8');
+const write = (name, text) => writeFileSync(join(folder, name), text);
+const csv = (rows) => `text,category\n${rows.map(({ text, category }) => `${text},${category}\n`).join('')}`;
+const command = resolve('dist/esm/cli/main.js');
+const semantic = (line) =>
+  spawnSync(process.execPath, [command, 'semantic', ...line.split(' ')], { cwd: folder, encoding: 'utf8' });
+const evaluate = (line) => JSON.parse(semantic(`evaluate ${line} --json`).stdout);
+
+const cached = supportQuestions(600, 1);
+const asked = supportQuestions(300, 2).filter(({ text }) => !cached.some((row) => row.text === text));
+let calibrated;
+
+beforeAll(() => {
+  write('cached.csv', csv(cached));
+  write('asked.csv', csv(asked));
+  calibrated = semantic('calibrate cached.csv --budget 5% --out gate.json --html gate.html');
+});
+afterAll(() => rmSync(folder, { recursive: true }));
+
+test('calibrate prints the figures and a plot, and writes the gate', () => {
+  expect(calibrated.status).toBe(0);
+  expect(calibrated.stdout).toMatch(
+    /O is the gate[\s\S]*budget[\s\S]*Coverage +Precision +False-hit rate +Upper bound/,
+  );
+  expect(JSON.parse(read('gate.json'))).toMatchObject({ format: 'safehit-calibration', version: 1, budget: 0.05 });
+  expect(read('gate.html')).toContain('<svg');
+});
+
+test('evaluate keeps the budget on new questions, and their labels only mark the answers', () => {
+  const result = evaluate('asked.csv --cached cached.csv --gate gate.json');
+  expect(result.coverage).toBeGreaterThan(0.6);
+  expect(result.falseHitRate).toBeLessThanOrEqual(0.05);
+  expect(result.exactHits).toBe(0);
+  write('relabelled.csv', csv(asked.map(({ text }) => ({ text, category: 'other' }))));
+  const relabelled = evaluate('relabelled.csv --cached cached.csv --gate gate.json');
+  expect(relabelled).toMatchObject({ coverage: result.coverage, falseHitRate: 1, withinBudget: false });
+});
+
+test('a refusal exits with 1 and leaves the old gate alone', () => {
+  const before = read('gate.json');
+  write('noise.csv', csv(supportQuestions(300, 3, 1)));
+  const { status, stderr } = semantic('calibrate noise.csv --budget 0.05 --out gate.json');
+  expect([status, read('gate.json')]).toEqual([1, before]);
+  expect(stderr).toMatch(/No gate meets the budget of 5%/);
+});
+
+test('pairs are calibrated with an embedder from a module, and judged one by one', () => {
+  const pair = ({ text }, at) => ({ a: text, b: at % 2 ? `${text} please` : asked[at % 200].text, same: at % 2 === 1 });
+  write('pairs.json', JSON.stringify(cached.slice(0, 400).map(pair)));
+  write('more.json', JSON.stringify(cached.slice(400).map(pair)));
+  const letters = (shift) => `export default (texts) => texts.map((text) => {
+    const counts = new Array(64).fill(0);
+    for (const letter of text) counts[(letter.charCodeAt(0) + ${shift}) % 64]++;
+    return counts;
+  });`;
+  write('letters.mjs', letters(0));
+  write('shifted.mjs', letters(9));
+  expect(semantic('calibrate pairs.json --budget 0.1 --embedder letters.mjs --out pairs-gate.json').status).toBe(0);
+  const { coverage, falseHitRate } = evaluate('more.json --gate pairs-gate.json --embedder letters.mjs');
+  expect(coverage).toBeGreaterThan(0.4);
+  expect(falseHitRate).toBeLessThanOrEqual(0.1);
+  for (const flags of ['', ' --embedder shifted.mjs']) {
+    expect(semantic(`evaluate more.json --gate pairs-gate.json${flags}`).stderr).toMatch(/belongs to another embedder/);
+  }
+});
+
+test.each([
+  ['calibrate missing.csv --budget 0.05 --out none.json', /no such file/],
+  ['calibrate cached.csv --budget 5 --out none.json', /such as 0.05 or 5%/],
+  ['evaluate asked.csv --gate gate.json', /need --cached/],
+  ['evaluate asked.csv --cached cached.csv --gate cached.csv', /not the parsed JSON of a calibration/],
+])('%s names the cause', (line, message) => {
+  const { status, stderr } = semantic(line);
+  expect([status, existsSync(join(folder, 'none.json'))]).toEqual([1, false]);
+  expect(stderr).toMatch(message);
+});
