@@ -89,7 +89,24 @@ test('hashes and format 1 are the same in every release', () => {
     const key = hashes.key('identity');
     return [hashes.fingerprint, hashes.tag('tag'), key, sealEnvelope(envelope, key, hashes)];
   });
-  expect(outputs).toMatchInlineSnapshot();
+  expect(outputs).toMatchInlineSnapshot(`
+    [
+      [
+        "4wcr7xVhFH1Cq__IJgPSqI",
+        3845782315259310,
+        "EAmAo-dCnPiSX6nhudigEn",
+        "1EAmAo-dCnPiS3548374217["e",1,"value",2,3,4,5,6,7,8,"9,-10",[11],null,""]
+    J"é"",
+      ],
+      [
+        "x0MtLSRQZqhmCwb5NwtjKf",
+        4013350512337805,
+        "5rBf_ZWQqdnzq0FDj5uuRR",
+        "11ixzAie4PaDD6D3VuaJ5Ys["e",1,"value",2,3,4,5,6,7,8,"9,-10",[11],null,""]
+    J"é"",
+      ],
+    ]
+  `);
 });
 
 test('identities that differ only in a lone surrogate have different keys', () => {

@@ -3,6 +3,7 @@ import { CoherentTier } from '../coherence/coherent-tier.js';
 import type { Reconciliation } from '../coherence/reconciler.js';
 import { TRUST_MS } from '../coherence/timing.js';
 import { SafehitError } from '../errors.js';
+import { quietly } from '../observe/observer.js';
 import { checkCount, checkOptionNames, checkType } from '../options/check.js';
 import { type Duration, invalidOption, parseDuration } from '../options/units.js';
 import type { Store } from '../shared/tier.js';
@@ -67,7 +68,7 @@ export function redisStore(options: RedisStoreOptions): RedisStore {
   const timeoutMs = options.timeout === undefined ? undefined : checkTimeout(options.timeout);
   const replicas = options.replicas === undefined ? undefined : checkCount(options.replicas, 'redisStore: replicas', 0);
   const onError = checkType(options.onError, 'function', 'redisStore: onError') ?? warn;
-  const onOutage = (cause: unknown): void => onError(unavailable(cause));
+  const onOutage = (cause: unknown): void => quietly(() => onError(unavailable(cause)));
   let tier: CoherentTier | undefined;
 
   return {
