@@ -1,0 +1,46 @@
+import { REVISION_FIELDS, type Resource } from './manifest/schema.js';
+
+/** A resource as it was between two mutations. */
+export interface Version {
+  readonly resource: Resource;
+  /** Counts the resource's mutations. */
+  readonly serial: number;
+  /** Equal for any two versions, of any resources, whose revision fields are all equal. */
+  readonly revision: number;
+}
+
+/** One resource's present, and what the origin has done for it. */
+export interface Row {
+  current: Version;
+  loads: number;
+  crashesNext: boolean;
+}
+
+/** The source of truth. The cache can ask it, and never changes it. */
+export class Authority {
+  private readonly rows = new Map<string, Row>();
+  private readonly revisions = new Map<string, number>();
+
+  constructor(resources: readonly Resource[]) {
+    for (const resource of resources) {
+      const current = { resource, serial: 0, revision: this.revisionOf(resource) };
+      this.rows.set(resource.id, { current, loads: 0, crashesNext: false });
+    }
+  }
+
+  row(id: string): Row {
+    return this.rows.get(id) as Row;
+  }
+
+  mutate(id: string, patch: object): void {
+    const row = this.row(id);
+    const resource = { ...row.current.resource, ...patch };
+    row.current = { resource, serial: row.current.serial + 1, revision: this.revisionOf(resource) };
+  }
+
+  /** One number for the seven fields, as a database's row version would be. */
+  revisionOf(resource: Resource): number {
+    const text = JSON.stringify(REVISION_FIELDS.map((field) => resource[field]));
+    return this.revisions.get(text) ?? this.revisions.set(text, this.revisions.size).size - 1;
+  }
+}

@@ -1,0 +1,103 @@
+import { createReadStream } from 'node:fs';
+import type { z } from 'zod';
+import { printable } from '../../report/table.js';
+import { type Plan, planOf } from './plan.js';
+import { badManifest, Problems, quoted } from './problems.js';
+import { assertionSchema, configSchema, eventSchema, outlineSchema, resourceSchema } from './schema.js';
+
+const MAX_FILE_MB = 500;
+
+function expectation(issue: z.core.$ZodIssue): string {
+  switch (issue.code) {
+    case 'invalid_type':
+      return `expected ${issue.expected === 'int' ? 'a whole number' : `${/^[ao]/.test(issue.expected) ? 'an' : 'a'} ${issue.expected}`}`;
+    case 'invalid_value':
+      return `expected ${issue.values.map(quoted).join(' or ')}`;
+    case 'too_small':
+      return issue.origin === 'string' ? 'expected text that is not empty' : `expected at least ${issue.minimum}`;
+    case 'too_big':
+      return `expected at most ${issue.maximum}${issue.origin === 'string' ? ' characters' : ''}`;
+    default:
+      if (issue.path.at(-1) !== 'kind') return issue.message;
+      return `expected ${eventSchema.options.map(({ shape }) => quoted(shape.kind.value)).join(' or ')}`;
+  }
+}
+
+function describeIssues(issues: readonly z.core.$ZodIssue[], input: unknown, at: string, problems: Problems): void {
+  for (const issue of issues) {
+    const steps = issue.path.map((step) => (typeof step === 'number' ? `[${step}]` : `.${String(step)}`));
+    const path = (at + steps.join('')).replace(/^\./, '');
+    if (issue.code === 'unrecognized_keys') {
+      for (const key of issue.keys)
+        problems.add(`${path}${path && '.'}${key.slice(0, 60)}`, 'expected no such field; check its spelling');
+      continue;
+    }
+    const found = issue.path.reduce((value, step) => (value as Record<PropertyKey, unknown>)?.[step], input);
+    problems.add(path, `${expectation(issue)}, found ${quoted(found)}`);
+  }
+}
+
+function checkList<Item>(name: string, items: unknown[], schema: z.ZodType<Item>, problems: Problems): Item[] {
+  items.forEach((item, index) => {
+    const { error } = schema.safeParse(item);
+    if (error !== undefined) describeIssues(error.issues, item, `${name}[${index}]`, problems);
+  });
+  // No schema changes a value, so the items serve as they are and a long manifest is not held twice.
+  return items as Item[];
+}
+
+/** Checks a parsed manifest, or throws an error that gives the path of each offending field. */
+export function checkManifest(input: unknown): Plan {
+  const problems = new Problems();
+  const { data, error } = outlineSchema.safeParse(input);
+  if (error !== undefined) describeIssues(error.issues, input, '', problems);
+  problems.raise();
+  const outline = data as z.infer<typeof outlineSchema>;
+  const manifest = {
+    ...outline,
+    resources: checkList('resources', outline.resources, resourceSchema, problems),
+    configs: checkList('configs', outline.configs, configSchema, problems),
+    events: checkList('events', outline.events, eventSchema, problems),
+    assertions: checkList('assertions', outline.assertions ?? [], assertionSchema, problems),
+  };
+  problems.raise();
+  return planOf(manifest);
+}
+
+function parseJson(text: string, name: string): unknown {
+  try {
+    return JSON.parse(text);
+  } catch (error) {
+    const why = (error as Error).message.replace(/ at position (\d+).*/, (_all, position: string) => {
+      const before = text.slice(0, Number(position));
+      return ` at line ${before.split('\n').length}, column ${before.length - before.lastIndexOf('\n')}`;
+    });
+    throw badManifest(`${name} is not JSON: ${printable(why)}.`, error);
+  }
+}
+
+/** `-` is standard input. */
+export async function readManifest(path: string): Promise<Plan> {
+  const name = path === '-' ? 'Standard input' : printable(path);
+  const chunks: Buffer[] = [];
+  let bytes = 0;
+  try {
+    for await (const chunk of path === '-' ? process.stdin : createReadStream(path, { highWaterMark: 2 ** 22 })) {
+      chunks.push(chunk);
+      bytes += chunk.length;
+      if (bytes > MAX_FILE_MB * 2 ** 20) break;
+    }
+  } catch (error) {
+    const { code } = error as NodeJS.ErrnoException;
+    const why = code === 'ENOENT' ? 'there is no such file' : code === 'EISDIR' ? 'it is a folder' : code;
+    throw badManifest(`Cannot read ${name}: ${why}.`, error);
+  }
+  if (bytes > MAX_FILE_MB * 2 ** 20) throw badManifest(`${name} is larger than ${MAX_FILE_MB} MB; split it.`);
+  let text: string;
+  try {
+    text = new TextDecoder('utf-8', { fatal: true }).decode(Buffer.concat(chunks.splice(0)));
+  } catch (error) {
+    throw badManifest(`${name} is not UTF-8 text; save it as UTF-8.`, error);
+  }
+  return checkManifest(parseJson(text, name));
+}

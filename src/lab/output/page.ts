@@ -1,0 +1,104 @@
+import {
+  barChart,
+  figures,
+  formatCompact,
+  formatCount,
+  formatPercent,
+  type Html,
+  html,
+  htmlTable,
+  page,
+  section,
+} from '../../report/index.js';
+import { claimsSafety } from '../manifest/schema.js';
+import type { Metrics } from '../results.js';
+import type { Findings } from '../run.js';
+import {
+  assertionTable,
+  byTopic,
+  CAVEAT,
+  comparisonTable,
+  configTable,
+  fillTable,
+  servingTable,
+  unsafeTable,
+} from './tables.js';
+import { timeline } from './timeline.js';
+
+function charts({ results }: Findings): Html[] {
+  const chart = (
+    title: string,
+    label: string,
+    format: (value: number) => string,
+    series: Record<string, (metrics: Metrics) => number>,
+  ): Html =>
+    barChart({
+      title,
+      categories: results.map(({ config }) => config.id),
+      y: { label, format },
+      series: Object.entries(series).map(([name, of]) => ({ name, values: results.map(({ metrics }) => of(metrics)) })),
+    });
+  return [
+    chart('Hits, and how many of them were safe', 'Share of requests', (share) => formatPercent(share, 0), {
+      'Safe hits': (metrics) => metrics.safeRequestHitRate,
+      'All hits': (metrics) => metrics.requestHitRate,
+    }),
+    chart('Compute saved, by hits and by shared loads', 'Share of compute', (share) => formatPercent(share, 0), {
+      'Compute saved': (metrics) => metrics.computeSavedRatio,
+    }),
+    chart('Latency', 'Milliseconds', formatCompact, {
+      p50: (metrics) => metrics.latencyMs.p50,
+      p95: (metrics) => metrics.latencyMs.p95,
+      p99: (metrics) => metrics.latencyMs.p99,
+    }),
+  ];
+}
+
+function headline({ plan, results, assertions }: Findings): Html {
+  const passed = assertions.filter((assertion) => assertion.passed).length;
+  const unsafeHits = (claimed: boolean): number =>
+    results.reduce((all, { config, metrics }) => all + (claimsSafety(config) === claimed ? metrics.unsafeHits : 0), 0);
+  const judged = (good: boolean, text: string): Html => html`<span class="${good ? 'good' : 'bad'}">${text}</span>`;
+  return figures([
+    ['Requests', formatCount(plan.totalRequests)],
+    ['Configs', results.length],
+    ['Assertions passed', judged(passed === assertions.length, `${passed} of ${assertions.length}`)],
+    ['Unsafe hits, safe configs', judged(unsafeHits(true) === 0, formatCount(unsafeHits(true)))],
+    ['Unsafe hits, controls', formatCount(unsafeHits(false))],
+  ]);
+}
+
+function assertionList({ assertions }: Findings): Html[] {
+  return byTopic(assertions).map(([topic, own]) => {
+    const passed = own.every((assertion) => assertion.passed);
+    const result = html`<span class="${passed ? 'good' : 'bad'}">${passed ? 'pass' : 'FAIL'}</span>`;
+    return html`<details${!passed && html` open`}><summary>${result} ${topic}</summary>${htmlTable(assertionTable(own))}</details>\n`;
+  });
+}
+
+/** One file that works offline and runs no script. */
+export function renderPage(findings: Findings): string {
+  const unsafe = unsafeTable(findings);
+  return page({
+    title: 'Cache lab report',
+    subtitle: findings.plan.manifest.description,
+    body: [
+      headline(findings),
+      section(
+        'Comparison',
+        html`<p class="note">${CAVEAT}</p>`,
+        htmlTable(comparisonTable(findings)),
+        charts(findings),
+      ),
+      section('Assertions', assertionList(findings)),
+      section('Timeline', timeline(findings)),
+      section(
+        'Unsafe answers',
+        html`<p class="note">${unsafe.note}</p>`,
+        unsafe.table.rows.length > 0 && htmlTable(unsafe.table),
+      ),
+      section('Staleness, latency and fills', htmlTable(servingTable(findings)), htmlTable(fillTable(findings))),
+      section('Configs', htmlTable(configTable(findings))),
+    ],
+  });
+}

@@ -1,0 +1,139 @@
+import type { Detailed } from '../observe/decision.js';
+import { formatCount } from '../report/numbers.js';
+import type { Answer, Asking } from './answer.js';
+import { Authority } from './authority.js';
+import { LabClock } from './lab-clock.js';
+import type { Plan } from './manifest/plan.js';
+import { badManifest, quoted } from './manifest/problems.js';
+import { type Config, type LabEvent, MAX_CONCURRENT, type RequestEvent } from './manifest/schema.js';
+import { Origin } from './origin.js';
+import type { ConfigResult } from './results.js';
+import { Service } from './service.js';
+import { Tally } from './tally.js';
+
+/** Hears how many requests have been answered, now and then. */
+export type OnProgress = (answered: number) => void;
+
+const STEPS_PER_PROGRESS = 4096;
+
+/** Plays a manifest's events to one config, from the resources' initial state. */
+export class Replay {
+  private readonly clock = new LabClock();
+  private readonly authority: Authority;
+  private readonly origin: Origin;
+  private readonly tally: Tally;
+  private readonly services: Service[];
+  private requestEvents = 0;
+  /** Reads, event deliveries and reconciliations under way. */
+  private pending = 0;
+  private reconciled = 0;
+  private steps = 0;
+
+  constructor(
+    private readonly plan: Plan,
+    private readonly config: Config,
+    private readonly onProgress: OnProgress,
+  ) {
+    this.authority = new Authority(plan.manifest.resources);
+    this.origin = new Origin(this.clock, plan, config);
+    this.tally = new Tally(plan, config);
+    const world = { clock: this.clock, authority: this.authority, origin: this.origin, store: undefined };
+    this.services = Array.from({ length: config.processes ?? 1 }, () => new Service(config, world));
+  }
+
+  async run(): Promise<ConfigResult> {
+    const { clock, plan, config, tally, services, origin } = this;
+    // The clock starts with the first event, so that times since 1970 lose no precision.
+    const start = plan.events.at(0)?.at ?? 0;
+    for (const event of plan.events) {
+      await clock.reach(event.at - start, event.kind === 'request');
+      this.play(event);
+    }
+    await clock.runWhile(() => this.pending > 0 || origin.running > 0);
+    if (this.pending > 0) throw new Error(`The engine left ${this.pending} calls unanswered.`);
+
+    const events = services.map((service) => service.events.stats());
+    const metrics = tally.metrics(
+      origin,
+      services.map(({ cache }) => cache.stats()),
+      {
+        eventsApplied: events.reduce((all, { applied }) => all + applied, 0),
+        eventsIgnored: events.reduce((all, { ignored }) => all + ignored, 0),
+        reconciled: this.reconciled,
+      },
+    );
+    return { config, metrics, outcomes: tally.outcomes, cohorts: tally.cohorts };
+  }
+
+  private play(event: LabEvent): void {
+    switch (event.kind) {
+      case 'request':
+        this.request(event);
+        break;
+      case 'mutate':
+        this.authority.mutate(event.resourceId, event.patch);
+        break;
+      case 'outage-start':
+      case 'outage-end':
+        this.origin.isDown = event.kind === 'outage-start';
+        break;
+      case 'crash-next-fill':
+        this.authority.row(event.resourceId).crashesNext = true;
+        break;
+      case 'poison':
+        this.serviceFor(event).poison(event);
+        break;
+      case 'revision-event':
+        this.track(this.serviceFor(event).hear(event));
+        break;
+      case 'reconcile':
+        for (const service of this.services) this.track(this.reconcile(service));
+        break;
+    }
+  }
+
+  private serviceFor({ process = 0 }: { process?: number | undefined }): Service {
+    return this.services[process % this.services.length];
+  }
+
+  private request(event: RequestEvent): void {
+    const { clock, tally } = this;
+    this.pending += event.count;
+    if (this.pending > MAX_CONCURRENT) {
+      const limit = formatCount(MAX_CONCURRENT);
+      throw badManifest(`With the request ${quoted(event.id)}, over ${limit} would wait at once; spread them in time.`);
+    }
+    const index = this.requestEvents++;
+    const row = this.authority.row(event.resourceId);
+    const cohort = tally.cohorts[this.plan.cohortOf[index]];
+    const asking: Asking = { event, index, cohort, row, truth: row.current, askedAt: clock.now(), beganLoad: false };
+    const service = this.serviceFor(event);
+    const answered = (detailed: Detailed<Answer>): void => {
+      if (detailed.outcome === 'stale-if-error') service.fellBack();
+      tally.answered(asking, detailed, clock.now());
+      this.finish();
+    };
+    const failed = (error: Error): void => {
+      if (!('code' in error)) throw error;
+      tally.failed(asking, String(error.code), this.config.singleflight && !asking.beganLoad, clock.now());
+      asking.beganLoad = false;
+      this.finish();
+    };
+    for (let sent = 0; sent < event.count; sent++) service.read(asking).then(answered, failed);
+  }
+
+  private async reconcile(service: Service): Promise<void> {
+    const repaired = await service.reconcile();
+    this.reconciled += repaired;
+  }
+
+  private track(work: Promise<void>): void {
+    this.pending++;
+    void work.then(() => this.finish());
+  }
+
+  private finish(): void {
+    this.pending--;
+    if (++this.steps % STEPS_PER_PROGRESS === 0) this.onProgress(this.tally.finished);
+  }
+}
