@@ -1,0 +1,72 @@
+import { createOpenAI } from '@ai-sdk/openai';
+import { embedMany, generateText, wrapEmbeddingModel, wrapLanguageModel } from 'ai';
+import { afterAll, beforeAll, expect, test } from 'vitest';
+import { modelFetch, modelMiddleware } from '../../src/ai/index.js';
+import { redisStore } from '../../src/redis/index.js';
+import { type RedisServer, startRedis } from '../servers/redis.js';
+import { vectorOf } from './formats.js';
+import { makePipeline, makeWorld } from './pipeline.js';
+import { ASK, clients, collect, openCache, startProvider } from './provider.js';
+
+let redis: RedisServer;
+beforeAll(async () => {
+  redis = await startRedis();
+});
+afterAll(() => redis.stop());
+
+/** Two caches with nothing in common but Redis. */
+function twoCaches(namespace: string) {
+  return [1, 2].map(() => openCache({ namespace, store: redisStore({ url: redis.url }) }));
+}
+
+const OPTIONS = { name: 'model', scope: 'tenant', ttl: '1h' } as const;
+const texts = Array.from({ length: 300 }, (_, index) => `text ${index}`);
+
+test('answers, streams and vectors of modelFetch are the same from Redis', async () => {
+  const provider = await startProvider();
+  const results: unknown[] = [];
+  const caches = twoCaches('fetch');
+  for (const cache of caches) {
+    const { openai, anthropic } = clients(provider.url, modelFetch(cache, OPTIONS)({ tenant: 'acme' }));
+    results.push([
+      await openai.chat.completions.create(ASK),
+      await collect(anthropic.messages.create({ ...ASK, max_tokens: 9, stream: true })),
+      (await openai.embeddings.create({ model: 'test-embedder', input: texts })).data,
+    ]);
+  }
+  expect(results[1]).toEqual(results[0]);
+  expect(caches[1].stats().storeHits).toBe(302);
+  expect(provider.requests).toHaveLength(3);
+});
+
+test('results, parts and vectors of the middleware are the same from Redis', async () => {
+  const provider = await startProvider();
+  const results: unknown[] = [];
+  for (const cache of twoCaches('middleware')) {
+    const openai = createOpenAI({ baseURL: `${provider.url}/v1`, apiKey: 'key-1' });
+    const middleware = modelMiddleware(cache, OPTIONS)({ tenant: 'acme' });
+    const model = wrapLanguageModel({ model: openai.responses('gpt-4.1'), middleware });
+    const { content, usage, response } = await generateText({ model, prompt: 'Hello', temperature: 0 });
+    const { stream } = await model.doStream({ prompt: [], temperature: 0 });
+    results.push([content, usage, response.timestamp, await collect(stream)]);
+    const embedder = wrapEmbeddingModel({ model: openai.embedding('test-embedder'), middleware });
+    expect((await embedMany({ model: embedder, values: texts })).embeddings).toEqual(
+      texts.map((text) => vectorOf(text)),
+    );
+  }
+  expect(results[1]).toStrictEqual(results[0]);
+  expect(provider.requests).toHaveLength(3);
+});
+
+test('a RAG answer from Redis has its evidence checked too', async () => {
+  const world = makeWorld();
+  const [first, second] = twoCaches('rag').map((cache) => makePipeline({}, cache, world));
+  await first.ask();
+  await first.ask({ principal: 'u2' });
+  expect(await second.ask()).toMatchObject({ text: 'cherries bananas', computed: '', decision: { layer: 'redis' } });
+  world.denied.add('u2/c');
+  expect(await second.ask({ principal: 'u2' })).toMatchObject({
+    text: 'bananas apples',
+    computed: 'rerank pack answer',
+  });
+});
