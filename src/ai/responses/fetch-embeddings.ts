@@ -1,7 +1,7 @@
 import type { Who } from '../scope.js';
 import { batchBypass } from './eligibility.js';
 import type { Input } from './embeddings.js';
-import { count, elements, type Fields, fields, parseFields } from './json.js';
+import { count, elements, fields, parseFields } from './json.js';
 import type { ModelStore } from './model-store.js';
 import type { ModelBypassReason } from './options.js';
 import { MISS } from './status.js';
@@ -30,8 +30,8 @@ export async function fetchEmbeddings(
   store: ModelStore,
   who: Who,
   call: WireCall,
-  body: Fields,
 ): Promise<Response | ModelBypassReason> {
+  const body = call.parse();
   const { input, ...parameters } = body;
   const inputs = splitInput(input);
   const digest = call.digest(parameters);

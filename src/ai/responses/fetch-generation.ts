@@ -3,11 +3,9 @@ import { publish } from '../../seams.js';
 import type { Who } from '../scope.js';
 import type { Recorded } from './answers.js';
 import { Broadcast } from './broadcast.js';
-import { generationBypass } from './eligibility.js';
 import { replayableHeaders } from './headers.js';
-import type { Fields } from './json.js';
 import type { ModelStore } from './model-store.js';
-import type { ModelBypassReason } from './options.js';
+import type { Recognised } from './recogniser.js';
 import { type Endpoint, judgeBody, NO_TOKENS } from './wire.js';
 import { type Head, headOf, readText, textOf, type WireCall } from './wire-call.js';
 
@@ -25,19 +23,13 @@ interface LiveAnswer {
 /** The SDKs copy what is left of a chunk after each event, which for one large chunk takes quadratic time. */
 const REPLAY_CHUNK_BYTES = 4096;
 
-/** The response, or why the request must go to the provider as it stands. */
 export async function fetchGeneration(
   store: ModelStore,
   who: Who,
   call: WireCall,
-  body: Fields,
   endpoint: Endpoint,
-): Promise<Response | ModelBypassReason> {
-  const digest = call.digest(body);
-  const bypass = generationBypass(body, store.reusesSamples);
-  if (bypass !== undefined) return bypass;
-  const request = (digest.lossy ? digest.add(call.text) : digest).end();
-  const streamed = body.stream === true;
+  { request, streamed }: Recognised,
+): Promise<Response> {
   /** With cookies and rate limits, which only the caller who was sent them gets. */
   let ownHead: Head | undefined;
 

@@ -6,9 +6,9 @@ import type { Who } from '../scope.js';
 import { fetchEmbeddings } from './fetch-embeddings.js';
 import { fetchGeneration } from './fetch-generation.js';
 import { headerBypass } from './headers.js';
-import { parseFields } from './json.js';
 import { ModelStore } from './model-store.js';
 import type { ModelBypassReason, ModelCache, ModelCacheOptions } from './options.js';
+import { Recogniser } from './recogniser.js';
 import { ENDPOINTS, type Endpoint } from './wire.js';
 import { type Fetch, headOf, isRequest, WireCall } from './wire-call.js';
 
@@ -17,8 +17,7 @@ export interface ModelFetchOptions<S extends Scope> extends ModelCacheOptions<S>
   fetch?: Fetch;
 }
 
-/** A longer body is passed on unread. */
-const MAX_BODY_LENGTH = 64 * 2 ** 20;
+type Route = Endpoint | 'embeddings';
 
 /**
  * Caches the generations and embeddings of the OpenAI and Anthropic SDKs, and of servers that speak their formats.
@@ -32,6 +31,18 @@ export function modelFetch<S extends Scope>(cache: Cache, options: ModelFetchOpt
   const upstream: Fetch =
     checkType(options?.fetch, 'function', 'modelFetch: fetch') ?? ((input, init) => fetch(input, init));
   const store = new ModelStore(cache, options as ModelCacheOptions<Scope>, 'modelFetch', ['fetch']);
+  const recogniser = new Recogniser(store.reusesSamples);
+
+  async function throughCache(who: Who, call: WireCall, route: Route): Promise<Response | ModelBypassReason> {
+    try {
+      if (route === 'embeddings') return await fetchEmbeddings(store, who, call);
+      const recognised = recogniser.recognise(call, route);
+      return typeof recognised === 'string' ? recognised : await fetchGeneration(store, who, call, route, recognised);
+    } catch (error) {
+      if (error instanceof Unencodable) return 'unreadable';
+      throw error;
+    }
+  }
 
   return store.expose<S, Fetch>((who) => async (input, init) => {
     const url = isRequest(input) ? input.url : String(input);
@@ -40,32 +51,14 @@ export function modelFetch<S extends Scope>(cache: Cache, options: ModelFetchOpt
     if (route === undefined) return upstream(input, init);
 
     const call = await WireCall.read(upstream, url, input, init);
-    const answer = headerBypass(call.headers) ?? (await throughCache(store, who, call, route));
+    const answer = headerBypass(call.headers) ?? (await throughCache(who, call, route));
     if (typeof answer !== 'string') return answer;
     const [response, status] = await store.bypass(who, answer, () => call.send(call.signal));
     return call.respond(response.body, headOf(response), status);
   });
 }
 
-function routeOf(url: string): Endpoint | 'embeddings' | undefined {
+function routeOf(url: string): Route | undefined {
   const [path] = url.split(/[?#]/, 1);
   return path.endsWith('/embeddings') ? 'embeddings' : ENDPOINTS.find((endpoint) => path.endsWith(endpoint.path));
-}
-
-async function throughCache(
-  store: ModelStore,
-  who: Who,
-  call: WireCall,
-  route: Endpoint | 'embeddings',
-): Promise<Response | ModelBypassReason> {
-  const { text } = call;
-  const body = text === undefined || text.length > MAX_BODY_LENGTH ? undefined : parseFields(text);
-  if (body === undefined) return 'unreadable';
-  try {
-    if (route === 'embeddings') return await fetchEmbeddings(store, who, call, body);
-    return route.accepts(body) ? await fetchGeneration(store, who, call, body, route) : 'unreadable';
-  } catch (error) {
-    if (error instanceof Unencodable) return 'unreadable';
-    throw error;
-  }
 }

@@ -1,9 +1,11 @@
 // A `fetch` call to a model: its request read once, and its response rebuilt for each caller.
 import { isUtf8 } from 'node:buffer';
+import { createHash } from 'node:crypto';
+import { Unencodable } from '../../identity/canonical.js';
 import { Digest } from '../digest.js';
 import { drain } from './broadcast.js';
 import { decodedHeaders, type HeaderList, identifyingHeaders } from './headers.js';
-import type { Fields } from './json.js';
+import { type Fields, parseFields } from './json.js';
 import { STATUS_HEADER } from './status.js';
 
 export type FetchInput = string | URL | Request;
@@ -16,6 +18,9 @@ export interface Head {
   readonly statusText: string;
   readonly headers: HeaderList;
 }
+
+/** A longer body is passed on unread. */
+const MAX_BODY_LENGTH = 64 * 2 ** 20;
 
 export class WireCall {
   /** A copy, so that what is sent is what was hashed even if the caller reuses its object. */
@@ -41,8 +46,24 @@ export class WireCall {
     return new WireCall(upstream, url, { ...init, method, headers, redirect, signal, body });
   }
 
-  get text(): string | undefined {
-    return typeof this.init.body === 'string' ? this.init.body : undefined;
+  /** Throws `Unencodable` unless the body is text within the limit. */
+  get text(): string {
+    const { body } = this.init;
+    if (typeof body === 'string' && body.length <= MAX_BODY_LENGTH) return body;
+    throw new Unencodable('is too large, or not text');
+  }
+
+  /** Throws `Unencodable` unless the body is a JSON object. */
+  parse(): Fields {
+    const body = parseFields(this.text);
+    if (body === undefined) throw new Unencodable('is not a JSON object');
+    return body;
+  }
+
+  /** A hash of the very bytes to be sent, apart from the headers that are not identity. */
+  fingerprint(): string {
+    const target = JSON.stringify([this.url, identifyingHeaders(this.headers)]);
+    return createHash('sha256').update(target).update(this.text).digest('base64url');
   }
 
   /** Covers the URL, the credential and every header that may shape the answer. */

@@ -1,0 +1,41 @@
+import { generationBypass } from './eligibility.js';
+import type { ModelBypassReason } from './options.js';
+import type { Endpoint } from './wire.js';
+import type { WireCall } from './wire-call.js';
+
+/** A generation that may be cached. */
+export interface Recognised {
+  /** The digest of its canonical form. */
+  readonly request: string;
+  readonly streamed: boolean;
+}
+
+/** Under 1 MB in all. */
+const REMEMBERED = 4096;
+
+/**
+ * Finds a generation's identity. That is a pure function of the request's bytes, and hashing them costs a third as
+ * much as parsing and inspecting them, so recent results are remembered.
+ */
+export class Recogniser {
+  private readonly recent = new Map<string, Recognised>();
+
+  constructor(private readonly reusesSamples: boolean) {}
+
+  recognise(call: WireCall, endpoint: Endpoint): Recognised | ModelBypassReason {
+    const fingerprint = call.fingerprint();
+    const recognised = this.recent.get(fingerprint) ?? this.inspect(call, endpoint);
+    if (typeof recognised === 'string') return recognised;
+    if (this.recent.size === REMEMBERED) this.recent.clear();
+    this.recent.set(fingerprint, recognised);
+    return recognised;
+  }
+
+  private inspect(call: WireCall, endpoint: Endpoint): Recognised | ModelBypassReason {
+    const body = call.parse();
+    if (!endpoint.accepts(body)) return 'unreadable';
+    const digest = call.digest(body);
+    const bypass = generationBypass(body, this.reusesSamples);
+    return bypass ?? { request: (digest.lossy ? digest.add(call.text) : digest).end(), streamed: body.stream === true };
+  }
+}

@@ -1,0 +1,19 @@
+import { execFile } from 'node:child_process';
+import { promisify } from 'node:util';
+import { expect, test } from 'vitest';
+
+const run = promisify(execFile);
+const STRICT = '--ignoreConfig --noEmit --strict --skipLibCheck --module nodenext --target es2023 --types node'.split(
+  ' ',
+);
+const tsc = (...args: string[]) => run('npx', ['tsc', ...STRICT, ...args]).catch((error) => error);
+
+test('the types fit the SDKs, and refuse a wrong scope or step', async () => {
+  expect((await tsc('test/ai/usage.types.ts', 'examples/rag/main.ts')).stdout).toBe('');
+});
+
+test('safehit/ai imports no SDK, not even for its types', async () => {
+  const { stdout } = await tsc('--listFilesOnly', 'src/ai/index.ts');
+  expect(stdout).toContain('src/ai/responses/middleware.ts');
+  expect(stdout).not.toMatch(/node_modules\/(ai|openai|@ai-sdk|@anthropic-ai)\//);
+});
