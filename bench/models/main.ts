@@ -82,7 +82,7 @@ const viaOpenAi =
   };
 
 const viaAiSdk =
-  (cached: boolean): Contender =>
+  (cached: boolean, level: 'generateText' | 'model' = 'generateText'): Contender =>
   async () => {
     const { createOpenAI } = await import('@ai-sdk/openai');
     const { generateText, wrapLanguageModel } = await import('ai');
@@ -93,7 +93,9 @@ const viaAiSdk =
     const middleware = modelMiddleware(createCache(), OPTIONS)({ tenant: 'acme' });
     const model = cached ? wrapLanguageModel({ model: plain, middleware }) : plain;
     const asked = requests(100 * 1024);
-    return time((i) => generateText({ ...asked[i % VARIANTS], model, maxRetries: 0 }));
+    if (level === 'generateText') return time((i) => generateText({ ...asked[i % VARIANTS], model, maxRetries: 0 }));
+    const prompts = asked.map(({ messages }) => [{ role: 'system' as const, content: messages[0].content }]);
+    return time((i) => model.doGenerate({ prompt: prompts[i % VARIANTS], temperature: 0 }));
   };
 
 /** Each call spells its request in a new way, so it must be parsed and put in canonical form. */
@@ -172,9 +174,10 @@ const measures: Measure[] = [
     contenders: { safehit: viaAiSdk(true), 'the SDK alone': viaAiSdk(false) },
     limit: 1000,
   },
+  { name: 'middleware hit, 100 KB', contenders: { safehit: viaAiSdk(true, 'model') }, limit: 1000 },
   { name: 'openai SDK replay of 1,000 events', contenders: { safehit: streamReplay } },
   { name: 'fetch hit, 100 embeddings of 1,536 dimensions', contenders: { safehit: embeddingBatch } },
   { name: 'RAG answer hit, 8 chunks of 2 KB verified', contenders: { safehit: ragAnswer } },
 ];
 
-await runBenchmark(measures.map((measure) => ({ unit: 'µs', warmUps: 3, ...measure })));
+await runBenchmark(measures.map((measure) => ({ unit: 'µs', warmUps: 10, ...measure })));

@@ -22,6 +22,12 @@ function twoCaches(namespace: string) {
 const OPTIONS = { name: 'model', scope: 'tenant', ttl: '1h' } as const;
 const texts = Array.from({ length: 300 }, (_, index) => `text ${index}`);
 
+/** Leases that come late can split a batch, so inputs are counted and not calls. */
+function paidFor({ requests }) {
+  const batches = requests.filter(({ url }) => url.endsWith('/embeddings'));
+  return { generations: requests.length - batches.length, inputs: batches.flatMap(({ body }) => body.input).length };
+}
+
 test('answers, streams and vectors of modelFetch are the same from Redis', async () => {
   const provider = await startProvider();
   const results: unknown[] = [];
@@ -36,7 +42,7 @@ test('answers, streams and vectors of modelFetch are the same from Redis', async
   }
   expect(results[1]).toEqual(results[0]);
   expect(caches[1].stats().storeHits).toBe(302);
-  expect(provider.requests).toHaveLength(3);
+  expect(paidFor(provider)).toEqual({ generations: 2, inputs: texts.length });
 });
 
 test('results, parts and vectors of the middleware are the same from Redis', async () => {
@@ -55,7 +61,7 @@ test('results, parts and vectors of the middleware are the same from Redis', asy
     );
   }
   expect(results[1]).toStrictEqual(results[0]);
-  expect(provider.requests).toHaveLength(3);
+  expect(paidFor(provider)).toEqual({ generations: 2, inputs: texts.length });
 });
 
 test('a RAG answer from Redis has its evidence checked too', async () => {

@@ -1,8 +1,8 @@
 // Binds an answer to the chunks in its prompt: cited or not, each shaped it.
 import { coreOf } from '../../core.js';
 import { SafehitError } from '../../errors.js';
-import type { Load } from '../../fill/load.js';
 import type { LoadContext } from '../../fill/load-context.js';
+import { dependOn } from '../../seams.js';
 import type { RequestArgs } from '../scope.js';
 import type { Inquiry, Passage } from './inquiry.js';
 
@@ -30,7 +30,7 @@ export function restOn(ctx: LoadContext<Inquiry>, definition: unknown, passages:
   const evidence: Evidence = passages.map(({ chunk, hash }) => [chunk.id, hash]);
   const parts = contract.schema.read({ ...ctx.context.who, request: JSON.stringify(evidence) });
   const dependency = { definition: name, identity: contract.schema.identity(parts), revisions: 'true' };
-  (ctx as unknown as Load).note().depend(dependency);
+  dependOn(ctx, dependency);
 }
 
 async function examine(evidence: Evidence, inquiry: Inquiry): Promise<Inquiry['rejection']> {
