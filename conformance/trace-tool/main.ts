@@ -1,7 +1,10 @@
 // Checks `safehit trace` against figures from libCacheSim, real files in each format, and the Mooncake trace.
 import { execFileSync } from 'node:child_process';
 import { readFileSync } from 'node:fs';
+import { gunzipSync } from 'node:zlib';
 import { parse } from 'csv-parse/sync';
+import { createCache } from 'safehit';
+import { VirtualClock } from 'safehit/testing';
 import { formatPercent, textTable } from '../../src/report/index.js';
 import type { Analysis } from '../../src/trace/analysis.js';
 
@@ -85,6 +88,34 @@ function checkSampling(): void {
   }
 }
 
+/** The cache hashes keys in its own way, so the default policy's fingerprints collide elsewhere. */
+async function checkRealCache(): Promise<void> {
+  for (const name of ['web07', 'sprite', 'multi2']) {
+    const file = `${TRACES}/${name}.txt.gz`;
+    const keys = gunzipSync(readFileSync(file)).toString().trimEnd().split('\n');
+    const cache = createCache({ maxEntries: 1000, clock: new VirtualClock() });
+    let loads = 0;
+    const values = cache.define({
+      name,
+      scope: 'public',
+      key: ['key'],
+      ttl: '1d',
+      load: (_: { key: string }) => ++loads,
+    });
+    for (const key of keys) await values.get({ key });
+    await cache.close();
+    const real = 1 - loads / keys.length;
+    const [{ hitRatio }] = trace(file, '--policy', 'default', '--capacity', '1000').results;
+    const met = Math.abs(hitRatio - real) < 0.005;
+    check(
+      `${name}, default: as the real cache`,
+      formatPercent(hitRatio, 2),
+      `${formatPercent(real, 2)}, within 0.5`,
+      met,
+    );
+  }
+}
+
 function checkPrefixReuse(): void {
   const ratios = (policy: string, capacities: string): number[] =>
     trace(MOONCAKE, '--format', 'prefix-blocks', '--policy', policy, '--capacity', capacities).results.map(
@@ -99,5 +130,6 @@ function checkPrefixReuse(): void {
 checkReference();
 checkFormats();
 checkSampling();
+await checkRealCache();
 checkPrefixReuse();
 console.log(textTable({ columns: ['check', 'measured', 'expected', ''], rows }));

@@ -86,5 +86,5 @@ export function describeColumns(names: readonly string[], columns: Columns): str
     names[index] === String(index + 1) ? `column ${index + 1}` : quoted(names[index]);
   const key = `key from ${columns.key.map(label).join(' and ')}`;
   const fields = FIELDS.filter((field) => columns[field] >= 0).map((field) => `${field} from ${label(columns[field])}`);
-  return `Took the ${[key, ...fields].join(', ')}.`;
+  return `Took the ${[key, ...fields].join(', ')}.${columns.tenant >= 0 ? ' Tenants share no keys.' : ''}`;
 }
