@@ -23,4 +23,6 @@ export type { PolicyName } from './policy/policies.js';
 export type { Capacity, Policy, PolicyFactory } from './policy/policy.js';
 export type { WarmReport } from './read/many.js';
 export type { Receipt, Store, TierStatus } from './shared/tier.js';
+export { type BreakEven, type BreakEvenCosts, type BreakEvenPoint, breakEven } from './trace/break-even.js';
+export { recordTrace, type TraceRecorder, type TraceRecorderOptions } from './trace/recorder.js';
 export type { ValueClass, ValueMode } from './values/values.js';

@@ -27,6 +27,10 @@ export function sealValue(load: Load, value: unknown, now: number): Loaded {
   if (valid !== true) loaded.notStored = { reason: 'invalid' };
   if (mode === 'bypass') return loaded;
 
+  if (contract.values === 'reference' && contract.size !== undefined) {
+    entry.bytes = core.weigh(entry, request.parts, 0);
+    return loaded;
+  }
   const kept = engine.values.keep(value, contract.values);
   if (kept.ok) {
     entry.value = kept.value;

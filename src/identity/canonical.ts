@@ -73,6 +73,8 @@ export function isPlainObject(value: object): value is Record<string, unknown> {
 
 /** The inverse of `canonical`. */
 export function fromCanonical(text: string): unknown {
+  // A reviver makes parsing several times slower, and only arrays need one.
+  if (!text.includes('[')) return JSON.parse(text);
   return JSON.parse(text, (_name, member: unknown) => {
     if (!Array.isArray(member)) return member;
     const [kind, datum] = member;

@@ -14,6 +14,8 @@ export type DecisionEvent = (Decision | Failure) & {
   readonly namespace: string;
   /** 13 hex digits of the salted identity: the same key gives the same hash, and no field can be read from it. */
   readonly keyHash: string;
+  /** The same for the tenant; `''` in public scope. */
+  readonly tenantHash: string;
   /** The entry's weight and cost; 0 without one. */
   readonly bytes: number;
   readonly cost: number;
@@ -65,6 +67,7 @@ export class Observer {
     const event: DecisionEvent = Object.assign(failure === undefined ? decisionOf(read) : failureOf(read, failure), {
       namespace: core.engine.namespace,
       keyHash: keyHash(core, read.parts),
+      tenantHash: core.contract.schema.scope === 'public' ? '' : saltedHash(String(read.parts[0]), core.engine.salt),
       bytes: entry?.bytes ?? 0,
       cost: entry?.cost ?? 0,
     });
@@ -78,7 +81,11 @@ export class Observer {
 }
 
 export function keyHash({ contract, engine }: DefinitionCore, parts: Parts): string {
-  return hashText(contract.schema.identity(parts) + engine.salt, 0)
+  return saltedHash(contract.schema.identity(parts), engine.salt);
+}
+
+function saltedHash(text: string, salt: string): string {
+  return hashText(text + salt, 0)
     .toString(16)
     .padStart(13, '0');
 }
