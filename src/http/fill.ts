@@ -98,6 +98,7 @@ export class Filler {
     // A handler may end its body early, and without an error, when it sees that its client has gone.
     const cutShort = !this.profile.remote && caller?.origin.signal?.aborted;
     if (body === undefined || cutShort || !hasDeclaredLength(head, body)) return decline(ctx);
+    if (received.lateCookie !== undefined && (await received.lateCookie)) return decline(ctx);
     publish(ctx, { kind: 'response', head, open: () => body } satisfies Progress);
     ctx.setFreshness(windowsOf(head, this.clock.wallTime()));
     return { ...head, body };
@@ -134,6 +135,7 @@ export class Filler {
     ctx.signal.addEventListener('abort', () => recording.abandon());
     // A handler's stream ends with its own client's connection, so there the waiters get only a whole body.
     if (this.profile.remote) publish(ctx, { kind: 'response', head, open: () => recording.open() } satisfies Progress);
+    else if (!isBackground(ctx)) ctx.context.origin.signal?.addEventListener('abort', () => recording.abandon());
     return recording.bytes.catch((error: unknown) => {
       throw new OriginFailure(undefined, error);
     });

@@ -5,6 +5,8 @@ import type { FieldChanges } from './rules/validation.js';
 export interface OriginResponse extends Message {
   /** Set by an adapter that knows why the response must not be stored. */
   readonly refusal?: Refusal | undefined;
+  /** Settles once the head has gone out: whether middleware before the cache added a cookie at that last moment. */
+  readonly lateCookie?: Promise<boolean>;
 }
 
 /** An adapter's way to the origin, for one request. Signals matter only until the head has arrived. */

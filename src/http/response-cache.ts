@@ -138,10 +138,9 @@ export class ResponseCache {
     let prepared = this.prepared.get(stored);
     if (prepared === undefined || now < prepared.from || now >= prepared.from + 1000) {
       const age = ageOf(stored, now);
-      prepared = {
-        from: now - (age % 1000),
-        message: whole(stored, stored.body, age, hitStatus(stored, age), this.profile),
-      };
+      const message = whole(stored, stored.body, age, hitStatus(stored, age), this.profile);
+      const wire = stored.status === 200 ? { server: undefined, head: undefined } : undefined;
+      prepared = { from: now - (age % 1000), message: { ...message, wire } };
       this.prepared.set(stored, prepared);
     }
     return tailor(request, prepared.message, this.profile, now);
@@ -218,6 +217,9 @@ export class ResponseCache {
   private recover(trip: Trip, error: unknown): void {
     const { signal } = trip.origin;
     if (this.profile.remote && signal?.aborted) trip.fail(signal.reason);
+    // A long poll, perhaps: the next requests should not wait behind one another.
+    const timedOut = (error as { code?: unknown } | undefined)?.code === 'SAFEHIT_LOAD_TIMEOUT';
+    if (timedOut && trip.load === undefined && !trip.settled) this.unshared.add(trip.request, trip.request.traits);
     // After a timeout the request's own load goes on unstored, and answers its caller itself.
     if (trip.load !== undefined) trip.load.catch((own: unknown) => this.report(trip, own));
     else if (!(error instanceof OriginFailure) || error.response !== undefined) trip.settle({ kind: 'alone' });
@@ -277,7 +279,7 @@ function isReusable(head: StoredHead, asked: Directives, age: number): boolean {
 
 function weigh(stored: Stored): number {
   const text = Object.entries(stored?.fields ?? {}).reduce(
-    (sum, [name, value]) => sum + name.length + value.length + 64,
+    (sum, [name, value]) => sum + 2 * (name.length + value.length) + 64,
     0,
   );
   return OVERHEAD_BYTES + text + (stored?.body.length ?? 0);

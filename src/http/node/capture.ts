@@ -8,17 +8,37 @@ import { governsCaching, hasNoBody, headOf, type ResponseHead } from '../rules/f
 import { isSafe } from '../rules/request.js';
 import { type Outlet, send } from './messages.js';
 
+type Method<T> = (...args: never[]) => T;
 type Chunk = string | Uint8Array;
 type Done = (error?: Error | null) => void;
 type HeadFields = OutgoingHttpHeaders | OutgoingHttpHeader[];
+
+const CAPTURE = Symbol('safehit.capture');
 
 /**
  * Takes what a handler writes to a response, so that the cache decides what the client gets: that, a stored response
  * that a 304 confirmed, or a stale one in place of an error. To the handler the response behaves as usual.
  */
 export class Capture {
+  /** The same getters for every response, which keeps their shape one that Node's own code has been compiled for. */
+  private static readonly views: PropertyDescriptorMap = {
+    headersSent: Capture.view('headersSent', (capture) => capture.head !== undefined),
+    writableEnded: Capture.view('writableEnded', (capture) => capture.ended),
+  };
+
+  private static view(name: string, toHandler: (capture: Capture) => boolean): PropertyDescriptor {
+    return {
+      configurable: true,
+      get(this: { [CAPTURE]: Capture }): boolean {
+        const capture = this[CAPTURE];
+        return Reflect.get(Object.getPrototypeOf(this), name, this) || (!capture.sending && toHandler(capture));
+      },
+    };
+  }
+
   readonly response: Promise<OriginResponse>;
   private resolve!: (response: OriginResponse) => void;
+  private sent!: (withCookie: boolean) => void;
   private readonly outlet: Outlet;
   /** The fields that earlier middleware had set. */
   private readonly earlier: OutgoingHttpHeaders;
@@ -31,8 +51,11 @@ export class Capture {
   constructor(private readonly res: ServerResponse) {
     this.earlier = structuredClone(res.getHeaders());
     this.outlet = this.takeOver();
+    const lateCookie = new Promise<boolean>((resolve) => {
+      this.sent = resolve;
+    });
     this.response = new Promise((resolve, reject) => {
-      this.resolve = resolve;
+      this.resolve = (response) => resolve({ ...response, lateCookie });
       res.once('close', () => {
         // A write goes on without its client, and must invalidate when it is done, not before.
         if (this.ended || !isSafe(res.req.method ?? 'GET')) return;
@@ -50,50 +73,52 @@ export class Capture {
       // Removing these would also switch off Node's own.
       if (name !== 'date' && name !== 'connection') res.removeHeader(name);
     }
-    res.statusMessage &&= '';
     send(res, message, this.outlet);
+    this.sent(res.hasHeader('set-cookie'));
     // A stale response stood in for a handler that is still at work, and that must not fail when it sets a field.
     if (this.head === undefined)
       Object.assign(res, { setHeader: () => res, appendHeader: () => res, removeHeader() {} });
   }
 
   private takeOver(): Outlet {
-    const { res } = this;
+    const res = Object.assign(this.res, { [CAPTURE]: this as Capture });
     const { writeHead, write, end, flushHeaders, on } = res;
-    const actual = (name: string): boolean => Reflect.get(Object.getPrototypeOf(res), name, res);
-    Object.defineProperties(res, {
-      headersSent: {
-        configurable: true,
-        get: () => actual('headersSent') || (!this.sending && this.head !== undefined),
-      },
-      writableEnded: { configurable: true, get: () => actual('writableEnded') || (!this.sending && this.ended) },
-    });
-    Object.assign(res, {
-      writeHead: (status: number, text?: string | HeadFields, fields?: HeadFields) =>
-        typeof text === 'string'
-          ? this.writeHead(status, text, fields)
-          : this.writeHead(status, undefined, fields ?? text),
-      flushHeaders: () => this.implicitHead(),
-      write: (chunk: Chunk, encoding?: BufferEncoding | Done, done?: Done) =>
-        typeof encoding === 'function' ? this.write(chunk, undefined, encoding) : this.write(chunk, encoding, done),
-      end: (...args: unknown[]) => this.end(args),
-      // Compression middleware diverts these listeners to its own stream, whose pace is not the handler's.
-      on: (event: string, listener: () => void) =>
-        (event === 'drain' ? EventEmitter.prototype.on : on).call(res, event, listener),
-    });
-    // Earlier middleware that wraps these methods must see the real state of the response.
-    const call = <T>(method: (...args: never[]) => T, ...args: unknown[]): T => {
-      const before = this.sending;
+    Object.defineProperties(res, Capture.views);
+    // While the cache sends, earlier middleware and Node itself must find the response as it really is.
+    const call = <T>(method: Method<T>, ...args: unknown[]): T => {
+      const [sending, top] = [this.sending, res[CAPTURE]];
       this.sending = true;
+      res[CAPTURE] = this;
       try {
         return Reflect.apply(method, res, args);
       } finally {
-        this.sending = before;
+        this.sending = sending;
+        res[CAPTURE] = top;
       }
     };
+    const divert = <A extends unknown[]>(method: Method<unknown>, to: (...args: A) => unknown) => {
+      return (...args: A) => (this.sending ? Reflect.apply(method, res, args) : to(...args));
+    };
+    Object.assign(res, {
+      writeHead: divert(writeHead, (status: number, text?: string | HeadFields, fields?: HeadFields) =>
+        typeof text === 'string'
+          ? this.writeHead(status, text, fields)
+          : this.writeHead(status, undefined, fields ?? text),
+      ),
+      flushHeaders: divert(flushHeaders, () => this.implicitHead()),
+      // Session middleware calls this whenever Node has not yet made the head, as it has not under a capture.
+      _implicitHeader: () => this.implicitHead(),
+      write: divert(write, (chunk: Chunk, encoding?: BufferEncoding | Done, done?: Done) =>
+        typeof encoding === 'function' ? this.write(chunk, undefined, encoding) : this.write(chunk, encoding, done),
+      ),
+      end: divert(end, (...args: unknown[]) => this.end(args)),
+      // Compression middleware diverts these listeners to its own stream, whose pace is not the handler's.
+      on: divert(on, (event: string, listener: () => void) =>
+        (event === 'drain' ? EventEmitter.prototype.on : on).call(res, event, listener),
+      ),
+    });
     return {
-      writeHead: (status, text, fields) =>
-        text ? call(writeHead, status, text, fields) : call(writeHead, status, fields),
+      writeHead: (status, fields) => call(writeHead, status, fields),
       write: (chunk) => call(write, chunk),
       end: (chunk) => call(end, chunk),
       flushHeaders: () => call(flushHeaders),

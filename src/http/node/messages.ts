@@ -3,12 +3,12 @@ import { finished, type Readable } from 'node:stream';
 import type { TLSSocket } from 'node:tls';
 import { toReadable } from '../recording.js';
 import type { Message } from '../rules/answers.js';
-import { tokensOf } from '../rules/fields.js';
+import { joinVary } from '../rules/fields.js';
 import { type Audience, CacheRequest } from '../rules/request.js';
 
 /** The part of a response that sends, apart from whatever a capture has put in its place. */
 export interface Outlet {
-  writeHead(status: number, statusText: string | undefined, fields: OutgoingHttpHeaders): unknown;
+  writeHead(status: number, fields: OutgoingHttpHeaders): unknown;
   write(chunk: Uint8Array): boolean;
   end(chunk?: Uint8Array): unknown;
   flushHeaders(): void;
@@ -26,7 +26,9 @@ export function requestOf(req: IncomingMessage, target: string, audience: Audien
 
 export function send(res: ServerResponse, message: Message, outlet: Outlet = res): void {
   const { status, statusText, body } = message;
-  outlet.writeHead(status, res.req.httpVersionMajor > 1 ? undefined : statusText || undefined, fieldsFor(res, message));
+  if (res.req.httpVersionMajor === 1) res.statusMessage = statusText;
+  // With two arguments: middleware that hooks `writeHead` loses fields that follow an absent reason phrase.
+  outlet.writeHead(status, fieldsFor(res, message));
   if (body instanceof Uint8Array) outlet.end(body);
   else stream(toReadable(body), res, outlet);
 }
@@ -37,10 +39,7 @@ function fieldsFor(res: ServerResponse, { fields, cookies }: Message): OutgoingH
   if (earlier === undefined && cookies.length === 0) return fields;
   const sent: OutgoingHttpHeaders = { ...fields };
   if (cookies.length > 0) sent['set-cookie'] = [...cookies];
-  if (earlier !== undefined) {
-    const listed = tokensOf(fields.vary);
-    sent.vary = [fields.vary, ...tokensOf(String(earlier)).filter((name) => !listed.includes(name))].join(', ');
-  }
+  if (earlier !== undefined) sent.vary = joinVary(fields.vary, String(earlier));
   return sent;
 }
 

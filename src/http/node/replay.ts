@@ -89,11 +89,17 @@ interface HeaderReader {
   _addHeaderLines(lines: string[], count: number): void;
 }
 
-/** A connection that takes everything and has the same addresses. */
+/** A connection that takes everything and has the same addresses and peer. */
 function sinkLike(socket: Socket): Socket {
   const { remoteAddress, remotePort, remoteFamily, localAddress, localPort, encrypted } = socket as TLSSocket;
   const sink = new Duplex({ read() {}, write: (_chunk, _encoding, done) => done() }).on('error', () => {});
   const self = (): Duplex => sink;
   const addresses = { remoteAddress, remotePort, remoteFamily, localAddress, localPort, encrypted };
-  return Object.assign(sink, addresses, { setTimeout: self, setNoDelay: self, setKeepAlive: self }) as Duplex as Socket;
+  const { authorized, getPeerCertificate } = socket as TLSSocket;
+  const peer = { authorized, getPeerCertificate: getPeerCertificate?.bind(socket), address: () => socket.address() };
+  return Object.assign(sink, addresses, peer, {
+    setTimeout: self,
+    setNoDelay: self,
+    setKeepAlive: self,
+  }) as Duplex as Socket;
 }

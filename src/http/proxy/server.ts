@@ -4,6 +4,7 @@ import type { AddressInfo, Socket } from 'node:net';
 import type { Cache } from '../../cache.js';
 import { engineOf } from '../../engine.js';
 import { impliedTag } from '../../invalidation/tags.js';
+import { sendHit } from '../node/hit.js';
 import { requestOf, send } from '../node/messages.js';
 import { PUBLIC } from '../options.js';
 import type { Origin } from '../origin.js';
@@ -97,7 +98,7 @@ export class ProxyServer {
       return;
     }
     const hit = !trustProxy && claimsAddress(req) ? undefined : this.responses.hit(requestOf(req, target, PUBLIC));
-    if (hit !== undefined) send(res, hit);
+    if (hit !== undefined) sendHit(res, hit);
     else this.answer(res, this.forward(req, res, target));
   }
 

@@ -12,6 +12,8 @@ export type Body = Uint8Array | Readable | ReadableStream<Uint8Array>;
 /** A response, from the origin or for the client. */
 export interface Message extends ResponseHead {
   readonly body: Body;
+  /** On a whole 200 that is sent again and again: room for an adapter to keep its head as text. */
+  readonly wire?: { server: object | undefined; head: string | undefined } | undefined;
 }
 
 export const NO_BYTES: Uint8Array = Buffer.alloc(0);
@@ -72,7 +74,7 @@ export function tailor(request: CacheRequest, full: Message, profile: Profile, n
     if (status === 200 && request.method === 'GET' && body instanceof Uint8Array)
       return ranged(request, full, body, now);
   }
-  return request.method === 'HEAD' ? { ...full, body: NO_BYTES } : full;
+  return request.method === 'HEAD' ? { ...full, body: NO_BYTES, wire: undefined } : full;
 }
 
 function ranged(request: CacheRequest, full: Message, body: Uint8Array, now: number): Message {

@@ -10,7 +10,7 @@ export interface ResponseHead {
   readonly cookies: readonly string[];
 }
 
-/** Fields that describe one connection, or that are addressed to one proxy. */
+/** Fields that describe one connection, or that are addressed to one proxy. Trailers are not kept either. */
 const HOP_BY_HOP = [
   'connection',
   'keep-alive',
@@ -19,6 +19,7 @@ const HOP_BY_HOP = [
   'proxy-authorization',
   'proxy-connection',
   'te',
+  'trailer',
   'transfer-encoding',
   'upgrade',
 ];
@@ -31,7 +32,8 @@ export function headOf(status: number, statusText: string, lines: Iterable<reado
     if (name === 'set-cookie') cookies.push(value);
     else fields[name] = Object.hasOwn(fields, name) ? `${fields[name]}, ${value}` : value;
   }
-  return { status, statusText, fields, cookies };
+  // Node's client takes a reason phrase that its server would refuse to send.
+  return { status, statusText: /^[\t -~]*$/.test(statusText) ? statusText : '', fields, cookies };
 }
 
 /** The members of a comma-separated list of tokens, in lower case. */
@@ -41,6 +43,12 @@ export function tokensOf(list: string | undefined): string[] {
     .split(',')
     .map((member) => member.trim().toLowerCase())
     .filter((member) => member !== '');
+}
+
+/** `Vary` with the names of `more` that it lacks. */
+export function joinVary(vary: string | undefined, more: string): string {
+  const listed = tokensOf(vary);
+  return [vary, ...tokensOf(more).filter((name) => !listed.includes(name))].filter(Boolean).join(', ');
 }
 
 export function without<T>(fields: Readonly<Record<string, T>>, names: readonly string[]): Record<string, T> {

@@ -45,7 +45,6 @@ const METHOD_OVERRIDES = ['x-http-method', 'x-http-method-override', 'x-method-o
 const TRAITS = new Map<string, number>(
   (
     [
-      [Trait.authorization, ['authorization', 'api-key', 'x-api-key', 'x-auth-token', 'x-access-token']],
       [Trait.cookie, ['cookie']],
       [Trait.directives, ['cache-control', 'pragma']],
       [Trait.conditional, ['if-none-match', 'if-modified-since', 'range']],
@@ -55,6 +54,17 @@ const TRAITS = new Map<string, number>(
     ] as const
   ).flatMap(([trait, names]) => names.map((name) => [name, trait] as const)),
 );
+
+/** `Authorization`, and the names that services give their own credentials, such as `X-API-Key` or `Private-Token`. */
+const CREDENTIAL =
+  /(?:^|[-_])(?:auth|api[-_]?key|subscription-key|token|secret|password|session|jwt|credential|signature)/;
+const MOST_NAMES = 1024;
+
+function learnTrait(name: string): number {
+  const trait = CREDENTIAL.test(name) ? Trait.authorization : 0;
+  if (TRAITS.size < MOST_NAMES && name.length <= 64) TRAITS.set(name, trait);
+  return trait;
+}
 
 /** The two parameters of `Forwarded` that name addresses, and so differ for every client. */
 const ADDRESSES = /(?<=^|[;,] ?)(?:for|by)=(?:[\w.-]+|"[\w.:[\]-]+")(?=$|[;,])/gi;
@@ -76,7 +86,7 @@ export class CacheRequest {
     readonly audience: Audience,
   ) {
     let traits = 0;
-    for (const name in fields) traits |= TRAITS.get(name) ?? 0;
+    for (const name in fields) traits |= TRAITS.get(name) ?? learnTrait(name);
     // A body could shape the response, and is no part of identity.
     if (traits & Trait.body && (fields['content-length'] !== '0' || 'transfer-encoding' in fields)) {
       traits |= Trait.bypass;
@@ -103,8 +113,16 @@ export class CacheRequest {
   }
 }
 
+// Nearly every request has the host of the one before, whose string has already been hashed for the look-up.
+let lastAuthority = '';
+let lastHost = '';
+
 export function normalHost(authority: string): string {
-  return /[A-Z]|:(?:80|443)$/.test(authority) ? authority.toLowerCase().replace(/:(?:80|443)$/, '') : authority;
+  if (authority !== lastAuthority) {
+    lastAuthority = authority;
+    lastHost = authority.toLowerCase().replace(/:(?:80|443)$/, '');
+  }
+  return lastHost;
 }
 
 export function isSafe(method: string): boolean {

@@ -58,6 +58,7 @@ const HEURISTIC_STATUSES = new Set([200, 203, 204, 300, 301, 308, 404, 405, 410,
 const UNDERSTOOD_STATUSES = new Set([...HEURISTIC_STATUSES, 302, 303, 307, 400, 403, 500, 502, 503, 504]);
 /** These answer something in the request that is no part of its identity. */
 const UNSTORED_STATUSES = new Set([206, 304, 401, 406, 407, 408, 411, 412, 413, 416, 417, 421, 428, 429, 431, 511]);
+const FIELD_NAME = /^[\w!#$%&'+.^`|~-]+$/;
 const HEURISTIC_SHARE = 0.1;
 const LONGEST_HEURISTIC_MS = 86_400_000;
 
@@ -75,7 +76,8 @@ export function assess(request: CacheRequest, head: ResponseHead, profile: Profi
   if (head.cookies.length > 0) return 'set-cookie';
   if (fields['content-type']?.toLowerCase().startsWith('text/event-stream')) return 'event-stream';
   const vary = [...new Set(tokensOf(fields.vary))].sort();
-  if (vary.includes('*')) return 'vary-star';
+  // A name that no request can have would look like a match for all of them.
+  if (!vary.every((name) => FIELD_NAME.test(name))) return 'vary-star';
 
   const date = parseDate(fields.date, at.receivedAt) ?? wholeSeconds(at.receivedAt);
   const explicit = explicitLifetime(directives, targeted ? undefined : fields.expires, date, profile);

@@ -1,5 +1,5 @@
 import { parseDate } from './dates.js';
-import { endToEnd, type Fields, type ResponseHead, tokensOf, without } from './fields.js';
+import { endToEnd, type Fields, joinVary, type ResponseHead, without } from './fields.js';
 import type { CacheRequest } from './request.js';
 import type { StoredHead } from './storage.js';
 
@@ -26,10 +26,7 @@ export function validatorsOf({ fields }: StoredHead): FieldChanges {
 export function freshen(stored: StoredHead, update: ResponseHead): ResponseHead {
   const fields = { ...without(stored.fields, ['age', 'date']), ...without(endToEnd(update.fields), OF_THE_BYTES) };
   // A 304 often comes from a layer above the one that negotiated, and lists less. Variants never merge for that.
-  const { vary } = stored.fields;
-  if (vary !== undefined && stored.vary.some((name) => !tokensOf(fields.vary).includes(name))) {
-    fields.vary = [...new Set([...stored.vary, ...tokensOf(fields.vary)])].join(', ');
-  }
+  if (stored.fields.vary !== undefined) fields.vary = joinVary(fields.vary, stored.fields.vary);
   return { status: stored.status, statusText: stored.statusText, fields, cookies: update.cookies };
 }
 

@@ -9,6 +9,7 @@ import type { Message } from '../rules/answers.js';
 import { tokensOf, without } from '../rules/fields.js';
 import type { Audience } from '../rules/request.js';
 import type { FieldChanges } from '../rules/validation.js';
+import { Fetched } from './fetched.js';
 import { changed, fieldsOf, fromResponse, partsOf, requestAt } from './messages.js';
 
 type Fetch = (input: string | URL | Request, init?: RequestInit) => Promise<Response>;
@@ -128,9 +129,5 @@ function decoded(response: Response): OriginResponse {
 
 function responseOf(message: Message, url: URL, redirected: boolean, signal?: AbortSignal): Response {
   const { href, hash } = url;
-  const response = new Response(...partsOf(message, signal));
-  return Object.defineProperties(response, {
-    url: { value: hash ? href.slice(0, -hash.length) : href },
-    redirected: { value: redirected },
-  });
+  return new Fetched(...partsOf(message, signal), { url: hash ? href.slice(0, -hash.length) : href, redirected });
 }

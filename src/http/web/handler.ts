@@ -5,8 +5,8 @@ import { claim, refresherFor, replayOf } from '../node/replay.js';
 import { type MiddlewareOptions, openRoute, PUBLIC } from '../options.js';
 import type { Origin, OriginResponse } from '../origin.js';
 import type { ResponseCache } from '../response-cache.js';
-import type { Message } from '../rules/answers.js';
-import { governsCaching, without } from '../rules/fields.js';
+import { type Message, NO_BYTES } from '../rules/answers.js';
+import { governsCaching, joinVary, without } from '../rules/fields.js';
 import type { Audience, CacheRequest } from '../rules/request.js';
 import type { FieldChanges } from '../rules/validation.js';
 import { changed, fieldsOf, fromResponse, partsOf, requestAt } from './messages.js';
@@ -68,12 +68,12 @@ export function honoCache<C extends HonoContextLike = HonoContextLike>(
   return async (c, next) => {
     const incoming = (c.env as { incoming?: IncomingMessage } | undefined)?.incoming;
     const audience = audienceOf(c);
-    const request = requestOf(c.req.raw, audience);
     const replay = replayOf(incoming, responses);
-    const hit = audience && !replay ? responses.hit(request) : undefined;
+    const hit = audience && !replay ? responses.hit(glanceAt(c.req.raw, incoming, audience)) : undefined;
     if (hit !== undefined) return responseIn(c, hit);
 
-    const earlier = fieldsOf(c.newResponse(null as never).headers);
+    const request = requestOf(c.req.raw, audience);
+    const earlier = earlierFields(c);
     let ran = false;
     const run = async (changes: FieldChanges): Promise<OriginResponse> => {
       ran = true;
@@ -93,6 +93,26 @@ export function honoCache<C extends HonoContextLike = HonoContextLike>(
   };
 }
 
+/**
+ * On Node, building `Headers` costs more than a whole hit. Node's own fields say what kind of request it is; a value,
+ * which earlier middleware may have set, is still read from the `Request`.
+ */
+function glanceAt(raw: Request, incoming: IncomingMessage | undefined, audience: Audience): CacheRequest {
+  if (incoming?.headers === undefined) return requestOf(raw, audience);
+  const request = requestAt(raw.method, raw.url, incoming.headers, audience);
+  request.field = (name) => raw.headers.get(name) ?? undefined;
+  return request;
+}
+
+/** What earlier middleware has set with `c.header`. A probe's type is Hono's default, and not among them. */
+function earlierFields(c: HonoContextLike): Record<string, string> {
+  const fields: Record<string, string> = {};
+  for (const [name, value] of c.newResponse(NO_BYTES as never).headers) {
+    if (name !== 'content-type') fields[name] = value;
+  }
+  return fields;
+}
+
 function requestOf({ method, url, headers }: Request, audience: Audience | undefined): CacheRequest {
   return requestAt(method, url, fieldsOf(headers), audience ?? PUBLIC);
 }
@@ -108,7 +128,10 @@ function respond(
 
 function rewritten(request: Request, changes: FieldChanges): Request {
   const same = Object.entries(changes).every(([name, value]) => (request.headers.get(name) ?? undefined) === value);
-  return same ? request : new Request(request, { headers: changed(request.headers, changes) });
+  const { url, method, headers, signal } = request;
+  if (same || (method !== 'GET' && method !== 'HEAD')) return request;
+  // From its parts: a server's lightweight Request is not always one that the constructor can copy.
+  return new Request(url, { method, headers: changed(headers, changes), signal });
 }
 
 /** Leaves out what earlier middleware set, such as a request id: it sets that again for every request. */
@@ -120,7 +143,11 @@ function handlersPart(response: OriginResponse, earlier: Record<string, string>)
 /** With the fields that earlier middleware has prepared. */
 function responseIn(c: HonoContextLike, message: Message): Response {
   const [body, init] = partsOf(message);
-  return c.newResponse(body as never, init as never);
+  const earlier = earlierFields(c);
+  if (Object.keys(earlier).length === 0) return new Response(body, init);
+  const response = c.newResponse(body as never, init as never);
+  if (earlier.vary !== undefined) response.headers.set('vary', joinVary(message.fields.vary, earlier.vary));
+  return replace(c, response);
 }
 
 /** Hono would otherwise copy the old response's fields over the new one's. */

@@ -1,0 +1,161 @@
+// Hits through each way in, beside the same server sending a constant and beside undici's cache.
+import { createServer, type IncomingMessage, type Server, type ServerResponse } from 'node:http';
+import { type Contender, type Measure, runBenchmark } from '../harness/index.js';
+import { FIELDS, listen, perCpuSecond, serverRound, startLoad, URLS } from './load.js';
+
+type Handler = (req: IncomingMessage, res: ServerResponse) => void;
+type Fetch = (url: string) => Promise<{ arrayBuffer(): Promise<ArrayBuffer> }>;
+/** Builds a server that sends `body()`, behind safehit or not. */
+type Framework = (
+  body: () => Buffer<ArrayBuffer>,
+  ours: Awaited<ReturnType<typeof safehit>> | undefined,
+) => Promise<Server>;
+
+let calls = 0;
+const originCalls = (): number => calls;
+
+async function safehit() {
+  const { createCache } = await import('safehit');
+  return { cache: createCache(), ...(await import('safehit/http')) };
+}
+
+function constant(size: number): () => Buffer<ArrayBuffer> {
+  const body = Buffer.alloc(size, 'x');
+  return () => {
+    calls++;
+    return body;
+  };
+}
+
+function bare(body: () => Buffer): Handler {
+  const fields = { ...FIELDS, 'content-length': String(body().length) };
+  return (_, res) => res.writeHead(200, fields).end(body());
+}
+
+async function startOrigin(size: number): Promise<string> {
+  return `http://127.0.0.1:${await listen(createServer(bare(constant(size))))}`;
+}
+
+const FRAMEWORKS: Record<string, Framework> = {
+  async 'node:http'(body, ours) {
+    const handler = bare(body);
+    const cached = ours?.cacheMiddleware(ours.cache);
+    return createServer(cached ? (req, res) => cached(req, res, () => handler(req, res)) : handler);
+  },
+  async Express(body, ours) {
+    const app = (await import('express')).default();
+    const before = ours ? [ours.cacheMiddleware(ours.cache)] : [];
+    return createServer(app.get('/items/:id', ...before, (_, res) => void res.set(FIELDS).send(body())));
+  },
+  async Fastify(body, ours) {
+    const app = (await import('fastify')).default();
+    const options = ours ? { preHandler: ours.fastifyCache(ours.cache) } : {};
+    await app.get('/items/:id', options, (_, reply) => void reply.headers(FIELDS).send(body())).ready();
+    return app.server;
+  },
+  async Hono(body, ours) {
+    const { getRequestListener } = await import('@hono/node-server');
+    const app = new (await import('hono')).Hono();
+    if (ours) app.use('/items/:id', ours.honoCache(ours.cache));
+    return createServer(getRequestListener(app.get('/items/:id', (c) => c.body(body(), 200, FIELDS)).fetch));
+  },
+};
+
+function inside(framework: Framework, size: number, cached: boolean): Contender {
+  return async () => {
+    const server = await framework(constant(size), cached ? await safehit() : undefined);
+    return serverRound(await listen(server), size, cached ? originCalls : undefined);
+  };
+}
+
+/** The server that `safehit proxy` starts, with the command's defaults. */
+async function ourProxy(size: number) {
+  const { ProxyServer } = await import('../../dist/esm/http/proxy/server.js');
+  const proxy = new ProxyServer((await safehit()).cache, {
+    origin: new URL(await startOrigin(size)),
+    timeoutMs: 60_000,
+    maxBodyBytes: 8 * 2 ** 20,
+    maxUploadBytes: 100 * 2 ** 20,
+    trustProxy: false,
+    purgeToken: undefined,
+    onError: console.error,
+  });
+  return serverRound((await proxy.listen(0, '127.0.0.1')).port, size, originCalls);
+}
+
+async function undiciCache() {
+  const undici = await import('undici');
+  return { undici, dispatcher: new undici.Agent().compose(undici.interceptors.cache()) };
+}
+
+async function undiciProxy(size: number) {
+  const origin = await startOrigin(size);
+  const { dispatcher } = await undiciCache();
+  // Its lowest-level interface is its fastest. With `Host` it would skip its cache.
+  const server = createServer(({ url, headers: { host, connection, ...headers } }, res) => {
+    dispatcher.dispatch(
+      { origin, path: url as string, method: 'GET', headers },
+      {
+        onRequestStart() {},
+        onResponseStart: (_, status, fields) => void res.writeHead(status, fields),
+        onResponseData: (_, chunk) => void res.write(chunk),
+        onResponseEnd: () => void res.end(),
+        onResponseError: () => void res.destroy(),
+      },
+    );
+  });
+  return serverRound(await listen(server), size, originCalls);
+}
+
+function fetching(size: number, open: () => Promise<Fetch>): Contender {
+  return async () => {
+    const origin = await startOrigin(size);
+    const fetch = await open();
+    return perCpuSecond(async (ms) => {
+      let count = 0;
+      for (const end = performance.now() + ms; performance.now() < end || count < URLS; count++) {
+        const body = await (await fetch(`${origin}/items/${count % URLS}`)).arrayBuffer();
+        if (body.byteLength !== size) throw new Error('A body was cut short.');
+      }
+      return count;
+    }, originCalls);
+  };
+}
+
+function measuresAt(label: string, size: number): Measure[] {
+  const common = { unit: 'per CPU-s', higherIsBetter: true, rounds: 21 };
+  const small = size <= 1024;
+  return [
+    {
+      ...common,
+      name: `proxy, ${label}`,
+      contenders: {
+        safehit: () => ourProxy(size),
+        'node:http, a constant': inside(FRAMEWORKS['node:http'], size, false),
+        "a proxy on undici's cache": () => undiciProxy(size),
+      },
+      targets: { 'node:http, a constant': 0.95, ...(small && { "a proxy on undici's cache": 2 }) },
+    },
+    ...Object.entries(FRAMEWORKS).map(([name, framework]) => ({
+      ...common,
+      name: `middleware in ${name}, ${label}`,
+      contenders: { safehit: inside(framework, size, true), 'a constant': inside(framework, size, false) },
+      targets: { 'a constant': 0.95 },
+    })),
+    {
+      ...common,
+      name: `fetch, ${label}`,
+      rounds: 9,
+      contenders: {
+        safehit: fetching(size, () => safehit().then(({ cache, cachedFetch }) => cachedFetch(cache))),
+        "undici's cached fetch": fetching(size, async () => {
+          const { undici, dispatcher } = await undiciCache();
+          return (url) => undici.fetch(url, { dispatcher });
+        }),
+      },
+      targets: { "undici's cached fetch": small ? 3 : 2 },
+    },
+  ];
+}
+
+await runBenchmark([...measuresAt('1 KB', 1024), ...measuresAt('100 KB', 102_400)], { setUp: startLoad });

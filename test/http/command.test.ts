@@ -1,0 +1,96 @@
+import { spawn, spawnSync } from 'node:child_process';
+import { once } from 'node:events';
+import { createServer } from 'node:http';
+import { expect, onTestFinished, test } from 'vitest';
+import { startRedis } from '../servers/redis.js';
+import { finish, latch, listen, open, SHARED, until } from './ways.fixture.js';
+
+const COMMAND = ['dist/esm/cli/main.js', 'proxy'];
+const get = async (url: string, headers = {}) => finish(await open(url, headers));
+
+async function run(args: string[], env = {}) {
+  const child = spawn(process.execPath, [...COMMAND, '--port', '0', ...args], { env: { ...process.env, ...env } });
+  onTestFinished(() => void child.kill('SIGKILL'));
+  let output = '';
+  child.stdout.on('data', (chunk) => (output += chunk));
+  await until(() => output.includes('\n'));
+  return { child, url: / at (\S+)/.exec(output)[1], output: () => output };
+}
+
+test('it listens on loopback, and on SIGTERM finishes what it has begun and exits', async () => {
+  const gate = latch();
+  const asked = latch();
+  const origin = await listen(
+    createServer((_, res) => {
+      asked.open();
+      gate.then(() => res.end('done'));
+    }),
+  );
+  const { child, url, output } = await run(['--origin', origin]);
+  expect(url).toMatch(/^http:\/\/127\.0\.0\.1:/);
+  const pending = get(url, { connection: 'keep-alive' });
+  await asked;
+  const exited = once(child, 'exit');
+  child.kill('SIGTERM');
+  await until(() => output().includes('Draining'));
+  gate.open();
+  expect(await pending).toMatchObject({ text: 'done', headers: { connection: 'close' } });
+  expect(await exited).toEqual([0, null]);
+});
+
+test('a request that outlasts the drain is cut', async () => {
+  const asked = latch();
+  const { child, url } = await run(['--origin', await listen(createServer(asked.open)), '--drain', '100ms']);
+  const pending = get(url).catch(() => 'cut');
+  await asked;
+  child.kill('SIGTERM');
+  expect(await Promise.all([pending, once(child, 'exit')])).toEqual(['cut', [0, null]]);
+});
+
+test('two proxies on one Redis share responses, variants, writes and purges', async () => {
+  const redis = await startRedis();
+  onTestFinished(() => redis.stop());
+  let count = 0;
+  const origin = await listen(
+    createServer((req, res) => {
+      res.writeHead(200, { ...SHARED, vary: 'service', 'cache-tag': 'page' });
+      res.end(Buffer.from([0xff, 0, req.url === '/' && req.method === 'GET' ? ++count : 0]));
+    }),
+  );
+  const token = 'a-token-for-this-test';
+  const [a, b] = await Promise.all(
+    [1, 2].map(() => run(['--origin', origin, '--redis', redis.url], { SAFEHIT_PURGE_TOKEN: token })),
+  );
+  const host = { host: 'shop.example' };
+  const read = async ({ url }, service = 'x') => [...(await get(url, { ...host, service })).bytes];
+  // A new Redis confirms nothing until a lease has passed.
+  let probe = 0;
+  await until(async () => {
+    await get(`${a.url}/${++probe}`, host);
+    return (await get(`${b.url}/${probe}`, host)).cacheStatus.includes('hit');
+  });
+
+  expect([await read(a), await read(b), await read(b, 'y'), await read(a, 'y')]).toEqual(
+    [1, 1, 2, 2].map((n) => [0xff, 0, n]),
+  );
+  const purged = await fetch(`${a.url}/.safehit/purge`, {
+    method: 'POST',
+    body: '{"tags":["page"]}',
+    headers: { authorization: `Bearer ${token}` },
+  });
+  expect(await purged.json()).toMatchObject({ coordination: 'fleet', confirmed: true });
+  expect([(await read(b))[2], (await read(a))[2]]).toEqual([3, 3]);
+  await finish(await open(b.url, host, { method: 'DELETE' }));
+  expect((await read(a))[2]).toBe(4);
+});
+
+test.each([
+  [['--origin', 'localhost:3000'], '--origin must be an http or https URL'],
+  [['--origin', 'http://user:secret@127.0.0.1/path'], '--origin must be an http or https URL without a path'],
+  [['--origin', 'http://127.0.0.1', '--port', 'eighty'], '--port must be a number'],
+  [['--origin', 'http://127.0.0.1', '--timeout', '5'], '--timeout must be a duration'],
+  [['--origin', 'http://127.0.0.1', '--purge-token', 'secret'], '--purge-token must be at least 16'],
+])('%j is refused with its cause', (args, message) => {
+  const { status, stderr } = spawnSync(process.execPath, [...COMMAND, ...args], { encoding: 'utf8' });
+  expect([status, stderr.includes(message), stderr.includes('secret')]).toEqual([1, true, false]);
+});

@@ -1,0 +1,103 @@
+import { createServer } from 'node:http';
+import { gzipSync } from 'node:zlib';
+import { expect, test } from 'vitest';
+import { cachedFetch } from '../../src/http/index.js';
+import { createCache } from '../../src/index.js';
+import { listen, SHARED, until } from './ways.fixture.js';
+
+async function service(handler) {
+  let count = 0;
+  const url = await listen(createServer((req, res) => handler(req, res, ++count)));
+  return { url, fetch: cachedFetch(createCache()), calls: () => count };
+}
+
+test("private responses are kept only within a principal's scope", async () => {
+  const { url, fetch } = await service((_, res, count) =>
+    res.writeHead(200, { 'cache-control': 'private, max-age=60, s-maxage=0' }).end(`${count}`),
+  );
+  const [ann, bob] = ['ann', 'bob'].map((principal) => fetch.as({ tenant: 'acme', principal }));
+  const texts = [];
+  for (const call of [ann, bob, fetch, ann, bob, fetch])
+    texts.push(await (await call(url, { headers: { authorization: 'x' } })).text());
+  expect(texts).toEqual(['1', '2', '3', '1', '2', '4']);
+  expect(() => fetch.as({ tenant: 'acme' })).toThrow(/principal must be given/);
+});
+
+test('a hit is a Response in every way, and its bytes are its own', async () => {
+  const { url, fetch, calls } = await service((_, res) =>
+    res
+      .writeHead(200, { ...SHARED, 'content-type': 'application/json', 'content-encoding': 'gzip' })
+      .end(gzipSync('\ufeff{"é":1}')),
+  );
+  new Uint8Array(await (await fetch(url)).arrayBuffer()).fill(0);
+  const hit = await fetch(new Request(`${url}/#part`));
+  expect(hit).toBeInstanceOf(Response);
+  expect([hit.url, hit.ok, hit.redirected, hit.headers.get('content-encoding')]).toEqual([
+    `${url}/`,
+    true,
+    false,
+    null,
+  ]);
+  new Uint8Array(await hit.clone().arrayBuffer()).fill(0);
+  for await (const chunk of hit.clone().body) chunk.fill(0);
+  expect((await hit.clone().blob()).type).toBe('application/json');
+  expect([hit.clone().url, hit.bodyUsed, await hit.json(), hit.bodyUsed]).toEqual([hit.url, false, { é: 1 }, true]);
+  await expect(hit.text()).rejects.toThrow(TypeError);
+  expect(() => hit.clone()).toThrow(TypeError);
+  expect([await (await fetch(new URL(url))).json(), calls()]).toEqual([{ é: 1 }, 1]);
+});
+
+test('where a redirect led is not stored under the first URL, and a stored redirect is not given to one who follows', async () => {
+  const { url, fetch } = await service((req, res, count) =>
+    req.url === '/'
+      ? res.writeHead(302, { ...SHARED, location: '/to' }).end()
+      : res.writeHead(200, SHARED).end(`${count}`),
+  );
+  expect((await fetch(url, { redirect: 'manual' })).status).toBe(302);
+  const followed = await fetch(url);
+  expect([followed.url, followed.redirected, await followed.text()]).toEqual([`${url}/to`, true, '3']);
+  expect(await (await fetch(url)).text()).toBe('5');
+  expect((await fetch(url, { redirect: 'manual' })).headers.get('cache-status')).toContain('hit');
+});
+
+test("a request's cache mode is obeyed", async () => {
+  const { url, fetch } = await service((_, res, count) => res.writeHead(200, SHARED).end(`${count}`));
+  const texts = [];
+  for (const cache of ['default', 'no-store', 'force-cache', 'reload', 'default'])
+    texts.push(await (await fetch(url, { cache })).text());
+  expect(texts).toEqual(['1', '2', '1', '3', '3']);
+});
+
+test('a write carries its body, from a Request too, and invalidates', async () => {
+  const { url, fetch } = await service((req, res, count) =>
+    req.method === 'GET' ? res.writeHead(200, SHARED).end(`${count}`) : req.pipe(res),
+  );
+  await (await fetch(url)).text();
+  expect(await (await fetch(new Request(url, { method: 'POST', body: 'a' }))).text()).toBe('a');
+  expect(await (await fetch(url, { method: 'put', body: 'b' })).text()).toBe('b');
+  expect(await (await fetch(url)).text()).toBe('4');
+});
+
+test("errors are fetch's own, and an abort that leaves nobody waiting ends the request", async () => {
+  let closed = false;
+  const { url, fetch, calls } = await service((req, res) =>
+    req.url === '/drop' ? res.destroy() : res.on('close', () => (closed = true)),
+  );
+  await expect(fetch(`${url}/drop`)).rejects.toThrow('fetch failed');
+  await expect(fetch('nonsense')).rejects.toThrow(TypeError);
+  const controller = new AbortController();
+  const pending = fetch(url, { signal: controller.signal });
+  await until(() => calls() === 2);
+  controller.abort('enough');
+  await expect(pending).rejects.toBe('enough');
+  await until(() => closed);
+  expect(await (await fetch('data:,plain')).text()).toBe('plain');
+});
+
+test('a body that ends with its connection is not stored', async () => {
+  const { url, fetch } = await service((req, _, count) =>
+    req.socket.end(`HTTP/1.1 200 OK\r\nCache-Control: max-age=60\r\nConnection: close\r\n\r\n${count}`),
+  );
+  await (await fetch(url)).text();
+  expect(await (await fetch(url)).text()).toBe('2');
+});

@@ -1,0 +1,171 @@
+import { describe, expect, test } from 'vitest';
+import { latch, MIDDLEWARE, SHARED, start, WAYS } from './ways.fixture.js';
+
+describe.each(WAYS)('who may share a response: %s', (way) => {
+  test('Vary: a, b, a take two origin calls', async () => {
+    const { ask, calls } = await start(way, ({ headers }) => ({
+      headers: { ...SHARED, vary: 'Service' },
+      body: `${headers.service}`,
+    }));
+    const bodies = [];
+    for (const service of ['a', 'b', 'a', 'b']) bodies.push((await ask('/', { service })).text);
+    expect(bodies).toEqual(['a', 'b', 'a', 'b']);
+    expect(calls).toHaveLength(2);
+    expect((await ask()).text).toBe('undefined');
+    expect((await ask('/', { service: '' })).text).toBe('');
+  });
+
+  test.each([
+    ['Vary: *', { ...SHARED, vary: 'Accept, *' }],
+    ['private', { 'cache-control': 'max-age=60, Private' }],
+    ['private after a semicolon', { 'cache-control': 'max-age=60, x; private' }],
+    ['private beside CDN-Cache-Control', { 'cache-control': 'private', 'cdn-cache-control': 'max-age=60' }],
+    ['no-store', { 'cache-control': 'max-age=60, No-Store' }],
+    ['nothing about caching', {}],
+  ])('%s is never reused', async (_, headers) => {
+    const { ask } = await start(way, (_, count) => ({ headers, body: `${count}` }));
+    await ask();
+    expect((await ask('/', { 'cache-control': 'max-stale' })).text).toBe('2');
+  });
+
+  test.each(['authorization', 'x-goog-api-key'])('an answer to %s is shared only if it says so', async (name) => {
+    const { ask } = await start(way, ({ url, headers }) => ({
+      headers: { 'cache-control': url === '/open' ? 'public, max-age=60' : 'max-age=60' },
+      body: `${headers[name]}`,
+    }));
+    await ask('/', { [name]: 'ann' });
+    expect((await ask('/', { [name]: 'bob' })).text).toBe('bob');
+    expect((await ask('/')).text).toBe('undefined');
+    // Nor does a signed-in user get the page for strangers, or push it out.
+    expect((await ask('/', { [name]: 'ann' })).text).toBe('ann');
+    expect((await ask('/')).cacheStatus).toContain('hit');
+    await ask('/open', { [name]: 'ann' });
+    expect((await ask('/open', { [name]: 'bob' })).text).toBe('ann');
+  });
+
+  test("a cookie that a response sets never reaches another client, nor does a 304's", async () => {
+    const { ask, clock } = await start(way, ({ headers }, count) => ({
+      status: headers['if-none-match'] ? 304 : 200,
+      headers: { ...SHARED, etag: '"1"', ...(count % 2 === 1 && { 'set-cookie': `session=${count}` }) },
+      body: headers['if-none-match'] ? undefined : 'page',
+    }));
+    expect(String((await ask()).headers['set-cookie'])).toBe('session=1');
+    expect((await ask('/', { 'cache-control': 'max-stale' })).headers['set-cookie']).toBeUndefined();
+    await clock.advance('61s');
+    const revalidated = await ask();
+    expect([revalidated.text, String(revalidated.headers['set-cookie'])]).toEqual(['page', 'session=3']);
+    expect((await ask('/', { 'cache-control': 'max-stale' })).headers['set-cookie']).toBeUndefined();
+  });
+
+  test.each([{}, { 'cache-control': 'public' }])(
+    'a guessed lifetime never covers a request with a cookie (%o)',
+    async (more) => {
+      const { ask } = await start(way, ({ headers }) => ({
+        headers: { 'last-modified': 'Mon, 01 Jan 2029 00:00:00 GMT', ...more },
+        body: `${headers.cookie}`,
+      }));
+      await ask('/', { cookie: 'ann' });
+      expect((await ask('/', { 'cache-control': 'max-stale' })).text).toBe('undefined');
+      expect((await ask('/', { cookie: 'bob' })).text).toBe('bob');
+    },
+  );
+
+  test('five simultaneous requests for a private page get five answers, and later ones do not queue', async () => {
+    let gate = latch();
+    const { ask, waiting, calls } = await start(way, async ({ headers }) => {
+      await gate;
+      return { headers: { 'cache-control': 'private, max-age=60' }, body: `${headers.user}` };
+    });
+    const users = ['a', 'b', 'c', 'd', 'e'];
+    const first = Promise.all(users.map((user) => ask('/', { user })));
+    await waiting(5);
+    gate.open();
+    expect((await first).map(({ text }) => text)).toEqual(users);
+
+    gate = latch();
+    const second = Promise.all(users.map((user) => ask('/', { user })));
+    await expect.poll(() => calls.length, { timeout: 20_000 }).toBe(10);
+    gate.open();
+    expect((await second).map(({ text }) => text)).toEqual(users);
+  });
+
+  test('simultaneous misses collapse, per variant', async () => {
+    const gate = latch();
+    const { ask, waiting, calls } = await start(way, async ({ headers }) => {
+      await gate;
+      return { headers: { ...SHARED, vary: 'service' }, body: `${headers.service}` };
+    });
+    const services = [...'abcabcabc'];
+    const answers = Promise.all(services.map((service) => ask('/', { service })));
+    await waiting(9);
+    gate.open();
+    expect((await answers).map(({ text }) => text)).toEqual(services);
+    expect(calls).toHaveLength(3);
+  });
+
+  test('waiters do not share a response that must be validated for each request', async () => {
+    const gate = latch();
+    const { ask, waiting } = await start(way, async ({ headers }) => {
+      await gate;
+      const status = headers.authorization === 'good' ? 200 : 403;
+      return { status, headers: { 'cache-control': 'public, no-cache', etag: `"${status}"` }, body: `${status}` };
+    });
+    const good = ask('/', { authorization: 'good' });
+    await waiting(1);
+    const bad = ask('/', { authorization: 'bad' });
+    await waiting(2);
+    gate.open();
+    expect([(await good).status, (await bad).status]).toEqual([200, 403]);
+  });
+
+  test.each(['x-forwarded-host', 'x-original-url', 'forwarded', 'x-http-method-override'])(
+    '%s cannot poison an entry',
+    async (name) => {
+      const { ask } = await start(way, ({ headers }) => ({ headers: SHARED, body: `${headers[name]}` }));
+      await ask('/', { [name]: 'host=other.example' });
+      expect((await ask()).text).not.toContain('other.example');
+    },
+  );
+});
+
+describe.each([...MIDDLEWARE, 'proxy'] as const)('identity: %s', (way) => {
+  test('the host and the query are part of it', async () => {
+    const { ask } = await start(way, ({ headers, url }) => ({ headers: SHARED, body: headers.host + url }));
+    for (const round of ['fwd', 'hit']) {
+      for (const [host, path] of [
+        ['a.example', '/?x=1'],
+        ['b.example', '/?x=1'],
+        ['a.example', '/?x=2'],
+        ['a.example:443', '/?x=1'],
+      ]) {
+        const { text, cacheStatus } = await ask(path, { host });
+        expect([text, cacheStatus.includes(round)]).toEqual([host + path, true]);
+      }
+    }
+  });
+
+  test('a GET with a body is neither stored nor served', async () => {
+    const { ask } = await start(way, (_, count) => ({ headers: SHARED, body: `${count}` }));
+    await ask('/', { 'transfer-encoding': 'chunked' });
+    expect((await ask()).text).toBe('2');
+    expect((await ask('/', { 'transfer-encoding': 'chunked' })).text).toBe('3');
+  });
+});
+
+test.each([...MIDDLEWARE, 'fetch'] as const)('inside a process a cookie is a credential: %s', async (way) => {
+  const { ask } = await start(way, ({ headers }) => ({
+    headers: { 'cache-control': 'max-age=60, must-revalidate' },
+    body: `${headers.cookie}`,
+  }));
+  await ask('/', { cookie: 'ann' });
+  expect((await ask('/', { cookie: 'bob' })).text).toBe('bob');
+});
+
+test.each(MIDDLEWARE)('middleware guesses no lifetime: %s', async (way) => {
+  const { ask } = await start(way, (_, count) => ({
+    headers: { 'last-modified': 'Mon, 01 Jan 2029 00:00:00 GMT' },
+    body: `${count}`,
+  }));
+  await ask();
+  expect((await ask()).text).toBe('2');
+});
