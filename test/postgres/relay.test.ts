@@ -174,7 +174,7 @@ describe('a relay that cannot reach the fleet deletes nothing', () => {
     await record(site.pool, 1);
     const env = { SAFEHIT_SECRET: 'the secret of some other fleet' };
     const relay = relayCommand(['--postgres', site.url, '--redis', servers.redis.url], env);
-    await until('its refusal', () => relay.stderr !== '');
+    await until('its refusal', () => relay.stderr.includes('safehit: default: '));
     expect([await site.count('safehit.outbox'), await site.count('safehit.fleets')]).toEqual([1, 0]);
   });
 });
