@@ -79,7 +79,7 @@ class Recording {
     const key = hashText(this.secret + event.keyHash, 0);
     if (!this.isSampled(key)) return;
     const time = toThousandths(this.engine.clock.now() - this.startedAt);
-    rows.set([key, bytes, cost, time, 0], this.length);
+    rows.set([key, bytes, cost, time, hashText(this.secret + event.tenantHash, 0) >>> 0], this.length);
     this.length += WIDTH;
     while (this.length === rows.length && this.hasKeysToSpare()) this.halve();
     if (this.length === rows.length) this.stopListening();

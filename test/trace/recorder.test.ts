@@ -1,7 +1,6 @@
 import { expect, onTestFinished, test } from 'vitest';
-import { createCache } from '../../src/index.js';
+import { createCache, recordTrace } from '../../src/index.js';
 import { VirtualClock } from '../../src/testing/index.js';
-import { recordTrace } from '../../src/trace/recorder.js';
 import { skewedKeys } from '../../src/trace/trace.fixture.js';
 import { trace, traceJson } from './command.fixture.js';
 
@@ -53,6 +52,15 @@ test('a recording holds no key field, and no hash that logs or another recording
   await serve(['ada@example.com'], 'secret-tenant');
   const [first, second] = recorders.map((recorder) => recorder.stop());
   for (const text of ['ada', 'secret', ...logged, rowsOf(second)[0].split(',')[0]]) expect(first).not.toContain(text);
+});
+
+test('tenants are told apart, as the policy tells them', async () => {
+  const { cache, serve } = service({ maxEntries: 10 });
+  const recorder = recordTrace(cache);
+  await serve([1, 2], 'acme');
+  await serve([1], 'globex');
+  const tenants = rowsOf(recorder.stop()).map((row) => row.split(',')[4]);
+  expect(tenants.map((tenant) => tenants.indexOf(tenant))).toEqual([0, 0, 2]);
 });
 
 test('failed reads are not recorded, a snapshot goes on, and stop ends it', async () => {

@@ -160,6 +160,13 @@ test.each([
   expect([...(await read(content, options)).trace.keys]).toEqual(keys);
 });
 
+test.each(['tenant,key\nx,1\ny,1\nx,2\n', '{"tenant":"x","key":1}\n{"tenant":"y","key":1}\n{"tenant":"x","key":2}\n'])(
+  'each key keeps its tenant',
+  async (content) => {
+    expect([...(await read(content)).trace.tenants]).toEqual([0, 1, 0]);
+  },
+);
+
 test("an access log's times keep their seconds and zones", async () => {
   const line = logLine({ key: '/', size: 1 });
   const { trace } = await read([line, line.replace(':03 ', ':59 '), line.replace('+0000', '-0130')].join('\n'));
