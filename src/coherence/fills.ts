@@ -82,7 +82,10 @@ export class Fills {
    */
   private async stamp(seen: Read | undefined): Promise<Stamp | undefined> {
     const { member } = this;
-    if (member !== undefined) return member.holdsLease() ? { epoch: member.epoch, number: member.applied } : undefined;
+    if (member !== undefined) {
+      await member.catchUp();
+      return member.holdsLease() ? { epoch: member.epoch, number: member.applied } : undefined;
+    }
     if (seen?.stamp !== undefined) return seen.stamp;
     const check = await TagCheck.ask(this.link, this.host.clock, []).catch(() => undefined);
     return check && { epoch: check.state.epoch, number: check.state.head };
@@ -105,7 +108,9 @@ export class Fills {
     const waiters = this.waiters.get(hash) ?? new Set();
     this.waiters.set(hash, waiters.add(wake));
     try {
-      while (!signal.aborted && !this.closed && this.member?.holdsLease() !== false) {
+      for (;;) {
+        await this.member?.catchUp();
+        if (signal.aborted || this.closed || this.member?.holdsLease() === false) return 'held';
         woken = false;
         const reply = await this.link.entry(hash, (backend) => backend.claim(hash, seen, token, FILL_LEASE_MS));
         if (reply !== 'held') return reply;
@@ -118,9 +123,7 @@ export class Fills {
         });
         timer.cancel();
         signal.removeEventListener('abort', wake);
-        await this.member?.catchUp();
       }
-      return 'held';
     } catch {
       return 'failed';
     } finally {

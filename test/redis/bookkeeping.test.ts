@@ -3,7 +3,7 @@ import { CoherentTier } from '../../src/coherence/coherent-tier.js';
 import { urlDriver } from '../../src/redis/node-redis.js';
 import { RedisBackend } from '../../src/redis/redis-backend.js';
 import { until } from '../servers/redis.js';
-import { DOC, logKey, startFleet } from './fleet.fixture.js';
+import { DOC, fillRedis, logKey, startFleet } from './fleet.fixture.js';
 
 /** The store with its limits scaled down, so that thousands of tags stand for millions. */
 function smallStore(url: string) {
@@ -59,12 +59,12 @@ describe.concurrent('bookkeeping', () => {
   });
 
   test('is reconciled: dead entries and members go, and the rest stays', async (context) => {
-    const { redis, join, joinByRelay, entryKeys } = await startFleet(context);
+    const { redis, origin, join, joinByRelay, entryKeys } = await startFleet(context);
     const [node, crashed] = await Promise.all([join(), joinByRelay()]);
     const docs = (tenant: string) => Array.from({ length: 300 }, (_, id) => ({ tenant, id }));
-    await node.docs.getMany(docs('kept'));
+    await fillRedis(context, origin, { url: redis.url }, docs('kept'));
     const [damaged, newer] = await entryKeys();
-    await node.docs.getMany(docs('gone'));
+    await fillRedis(context, origin, { url: redis.url }, docs('gone'));
     await node.cache.invalidate({ tenant: 'gone' });
     await redis.command('APPEND', damaged, 'x');
     await redis.command('SETRANGE', newer, '0', '2');

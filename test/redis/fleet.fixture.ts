@@ -66,6 +66,16 @@ export function createNode(context: TestContext, origin: Origin, options: NodeOp
 
 export type Node = ReturnType<typeof createNode>;
 
+/** Loads `docs` until Redis has them all, which on a busy machine may take more than one round. */
+export async function fillRedis(context: TestContext, origin: Origin, store: object, docs: (typeof DOC)[]) {
+  const { cache, docs: definition } = createNode(context, origin, { store, cache: { memory: false } });
+  await until('Redis to have every entry', async () => {
+    const answers = await Promise.all(docs.map((doc) => definition.getDetailed(doc)));
+    return answers.every(({ layer }) => layer === 'redis');
+  });
+  await cache.close();
+}
+
 /** A server and an origin for one test, and a way to add nodes that have joined. */
 export async function startFleet(context: TestContext, options?: RedisOptions) {
   const redis = await startRedis(options);

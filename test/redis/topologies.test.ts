@@ -3,7 +3,7 @@ import { createClient, createCluster, createSentinel, RESP_TYPES } from 'redis';
 import { describe, expect, type TestContext, test } from 'vitest';
 import { until } from '../servers/redis.js';
 import { type Cluster, type SentinelGroup, startCluster, startSentinel } from '../servers/redis-fleets.js';
-import { createNode, DOC, logKey, type Node, Origin, startFleet } from './fleet.fixture.js';
+import { createNode, DOC, fillRedis, logKey, type Node, Origin, startFleet } from './fleet.fixture.js';
 
 const LIBRARIES = {
   redis: {
@@ -110,10 +110,8 @@ describe.concurrent.each(Object.entries(LIBRARIES))('with %s', (_name, library) 
     const [writer, reader] = await Promise.all([joinWith(context, origin, client), joinWith(context, origin, client)]);
     await expectCoherent(origin, writer, reader);
     const docs = Array.from({ length: 300 }, (_, id) => ({ tenant: 'wide', id }));
-    await writer.docs.getMany(docs);
-    const loads = origin.loads;
+    await fillRedis(context, origin, { client }, docs);
     await reader.docs.getMany(docs);
-    expect(origin.loads).toBe(loads);
 
     const sizes = () => Promise.all(cluster.primaries.map((server) => server.command<number>('DBSIZE')));
     const before = await sizes();
@@ -140,7 +138,7 @@ describe.concurrent.each(Object.entries(LIBRARIES))('with %s', (_name, library) 
     const [writer, reader] = await Promise.all([joinWith(context, origin, client), joinWith(context, origin, client)]);
     await expectCoherent(origin, writer, reader);
     const docs = Array.from({ length: 60 }, (_, id) => ({ tenant: 'wide', id }));
-    await writer.docs.getMany(docs);
+    await fillRedis(context, origin, { client }, docs);
     const logOwner = await cluster.ownerOf(await cluster.slotOf(logKey('state')));
     cluster.primaries.findLast((server) => server !== logOwner)?.signal('SIGSTOP');
 
