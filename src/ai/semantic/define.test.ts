@@ -110,9 +110,29 @@ describe('the exact checks', () => {
     await ask(CACHED);
     expect((await ask(ALIKE, {}, { bypass: true })).outcome).toBe('bypass');
     expect((await ask(ALIKE, {}, { context: 'transaction' })).value).toBe('answer 3');
-    const absent = setUp({ load: () => null });
+    const absent = setUp({ load: () => null, semantic: { answerKey: () => 'none' } });
     await absent.ask(CACHED);
     expect((await absent.ask(ALIKE)).semantic.reason).toBe('no-neighbour');
+  });
+
+  it('does not serve a value that replaced the one that the gate chose', async () => {
+    let meanwhile;
+    const { ask, answers } = setUp({
+      revisions: ({ question }) => (question === CACHED && meanwhile ? meanwhile().then(() => 1) : 1),
+    });
+    await ask(CACHED);
+    meanwhile = async () => {
+      meanwhile = undefined;
+      await answers.invalidateAll();
+      await ask(CACHED);
+    };
+    expect(await ask(ALIKE)).toMatchObject({ value: 'answer 3', semantic: { reason: 'neighbour-refused' } });
+  });
+
+  it('indexes no question that normalize would turn into another', async () => {
+    const { ask, answers } = setUp({ normalize: { question: (text) => `Tell me: ${text}` } });
+    await ask(CACHED);
+    expect(answers.stats().semantic.indexed).toBe(0);
   });
 
   it('shares one load between concurrent callers', async () => {
@@ -143,6 +163,21 @@ describe('the gate', () => {
     const { ask, answers } = setUp({ load, semantic: { answerKey, calibration: openGate({ fromRepeats: 1 }) } });
     for (const question of [CACHED, `${CACHED} Thanks`]) await answers.exact.get({ tenant: 'acme', question });
     expect((await ask(ALIKE)).semantic.outcome).toBe(outcome);
+  });
+});
+
+describe('stale entries', () => {
+  it.each([
+    [0, { outcome: 'hit' }],
+    [2, { reason: 'too-few-entries' }],
+  ])('neither vote nor make a partition full enough for a tier from %i repeats', async (fromRepeats, semantic) => {
+    const load = ({ question }) => (question.includes('Thanks') ? 'new' : 'old');
+    const calibration = openGate({ fromRepeats });
+    const { ask, answers, clock } = setUp({ load, staleWhileRevalidate: '1h', semantic: { calibration } });
+    for (const end of ['', '?', '??']) await answers.exact.get({ tenant: 'acme', question: CACHED + end });
+    await clock.advance('61m');
+    await answers.exact.get({ tenant: 'acme', question: `${CACHED} Thanks` });
+    expect((await ask(ALIKE)).semantic).toMatchObject(semantic);
   });
 });
 

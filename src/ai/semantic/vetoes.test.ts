@@ -51,7 +51,8 @@ const INELIGIBLE = [
   ['earlier-turn', 'What about the second one?'],
   ['earlier-turn', 'Explain your previous answer'],
   ['earlier-turn', '它可用吗'],
-  ['too-long', 'word '.repeat(401)],
+  ['too-long', 'x'.repeat(1001)],
+  ['too-long', '字'.repeat(201)],
   ['no-words', '...'],
 ];
 

@@ -100,7 +100,8 @@ function label(rows: Row[], byTime: boolean): LabelledData {
     const timed = rows.map((row) => ({ row, time: timeOf(time(row), row.place) }));
     ordered = timed.sort((a, b) => a.time - b.time).map(({ row }) => row);
   }
-  if (nameOf('a') === undefined || nameOf('b') === undefined) {
+  const sides = [nameOf('a'), nameOf('b')].filter(Boolean).length;
+  if (sides === 0 || (sides === 1 && nameOf('text') !== undefined)) {
     const [text, category] = [reader('text'), reader('category')];
     return ordered.map((row): LabelledQuestion => ({ text: text(row), category: category(row).toLowerCase() }));
   }
@@ -117,7 +118,7 @@ export function parseLabelled(bytes: Uint8Array, name: string, byTime = false): 
   try {
     const text = new TextDecoder('utf-8', { fatal: true }).decode(bytes).replace(/\r\n?/g, '\n');
     if (text.trim() === '') throw badData('it is empty.');
-    return label(/^\s*(\{|\[\s*[{\]])/.test(text) ? jsonRows(text) : delimitedRows(text), byTime);
+    return label(/^(\s*(\{|\[\s*[{\]])|.*\n\{")/.test(text) ? jsonRows(text) : delimitedRows(text), byTime);
   } catch (error) {
     const { code, message } = error as NodeJS.ErrnoException;
     if (code === undefined) throw error;

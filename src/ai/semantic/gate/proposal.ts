@@ -35,15 +35,17 @@ const MOST_WITNESSES = 16;
 const MOST_READ = 12;
 
 /** Readings are too large to keep for every member, and too slow to make for every neighbour of every question. */
-const readings = new Map<string, Reading>();
-const MOST_READINGS = 10_000;
+let readings = new WeakMap<Member, Reading>();
+let charactersRead = 0;
+const MOST_CHARACTERS_READ = 500_000;
 
 function read({ member }: Neighbour): Reading {
-  let reading = readings.get(member.text);
+  let reading = readings.get(member);
   if (reading === undefined) {
-    if (readings.size === MOST_READINGS) readings.clear();
+    charactersRead += member.text.length;
+    if (charactersRead > MOST_CHARACTERS_READ) [readings, charactersRead] = [new WeakMap(), 0];
     reading = readQuestion(member.text);
-    readings.set(member.text, reading);
+    readings.set(member, reading);
   }
   return reading;
 }

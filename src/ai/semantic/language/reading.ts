@@ -17,7 +17,8 @@ import {
 import { splitWords, stem } from './words.js';
 
 /** A longer question is only ever matched exactly: one word can change it, and similarity would not show that. */
-export const MOST_CHARACTERS = 2000;
+export const MOST_CHARACTERS = 1000;
+const MOST_WORDS = 200;
 
 /** "How much does it cost" has said nothing by its `it`. After more words than these, something has been named. */
 const WORDS_BEFORE_A_SUBJECT = 3;
@@ -62,6 +63,7 @@ export function whyIneligible(text: string): Ineligible | undefined {
   const sentences = text.split(/(?<=[.?!])\s+/).map((sentence) => splitWords(sentence).map((word) => word.text));
   const words = sentences.flat();
   if (words.length === 0) return 'no-words';
+  if (words.length > MOST_WORDS) return 'too-long';
   if (sentences.some((sentence) => asksForLiveState(sentence.join(' ')))) return 'live-state';
   const joined = words.join(' ');
   return EARLIER_TURN.test(joined) || hasDanglingPronoun(words, joined) ? 'earlier-turn' : undefined;
