@@ -1,4 +1,5 @@
 import { describe, expect, test } from 'vitest';
+import { systemClock } from '../../src/clock.js';
 import { CoherentTier } from '../../src/coherence/coherent-tier.js';
 import { urlDriver } from '../../src/redis/node-redis.js';
 import { RedisBackend } from '../../src/redis/redis-backend.js';
@@ -74,6 +75,35 @@ describe.concurrent('bookkeeping', () => {
     expect(report).toEqual({ scanned: 600, invalidated: 300, corrupt: 1, otherFormat: 1, deadMembers: 1 });
     expect(await entryKeys()).toHaveLength(299);
     expect(await redis.command('GET', 'not-ours')).toBe('1');
+  });
+
+  test('is reconciled in the background, by one process of the namespace', async (context) => {
+    const { redis, origin, join, entryKeys } = await startFleet(context);
+    const takeTurns: (() => void)[] = [];
+    const after = (delayMs, task, mode) => {
+      if (delayMs >= 150_000) takeTurns.push(task);
+      return systemClock.after(delayMs, task, mode);
+    };
+    const options = { cache: { clock: { ...systemClock, after } } };
+    const nodes = await Promise.all([join(options), join(options)]);
+    await fillRedis(context, origin, { url: redis.url }, [DOC, { tenant: 'acme', id: 8 }]);
+    await nodes[0].docs.invalidate(DOC);
+    for (const takeTurn of takeTurns.splice(0)) takeTurn();
+    await until('both to plan their next turn', () => takeTurns.length === 2);
+    expect(await entryKeys()).toHaveLength(1);
+    const findings = nodes.map((node) => `${node.status().counters.scanned} ${node.status().counters.reclaimed}`);
+    expect(findings.sort()).toEqual(['0 0', '2 1']);
+  });
+
+  test("begins a new epoch when a member sees the server's time jump", async (context) => {
+    const { origin, join } = await startFleet(context);
+    let step = 0;
+    const node = await join({ cache: { clock: { ...systemClock, now: () => systemClock.now() + step } } });
+    await node.warm();
+    origin.version++;
+    step = 60_000;
+    await until('the new epoch', () => node.status().counters.epochs === 2);
+    expect(await node.version()).toBe(2);
   });
 
   test("begins a new epoch when the server's time has gone back", async (context) => {

@@ -160,13 +160,13 @@ describe.concurrent('a fill', () => {
     let fail: ((error: Error) => void) | undefined;
     const load = () => new Promise((_, reject) => (fail = reject));
     const [holder, waiter] = await Promise.all([join({ definition: { load } }), join()]);
-    const failed = expect(holder.docs.get(DOC)).rejects.toThrow('down');
+    const failed = holder.docs.get(DOC).catch((error) => error.message);
     await until('the load', () => fail);
     const waited = waiter.docs.getDetailed(DOC);
     const [lease] = await redis.command<string[]>('KEYS', '*:fill');
     await until('the waiter', async () => (await redis.command('HLEN', lease)) === 2);
     fail?.(new Error('down'));
-    await failed;
+    expect(await failed).toBe('down');
     expect(await waited).toMatchObject({ layer: 'origin', coordination: 'fleet' });
   });
 

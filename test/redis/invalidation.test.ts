@@ -160,6 +160,20 @@ describe.concurrent('an awaited invalidation', () => {
     expect(origin.loads).toBe(2);
   });
 
+  test('that is soft opens no stale window in a process that hears of it late', async (context) => {
+    const { origin, join, joinByRelay } = await startFleet(context);
+    const options = { definition: { staleWhileRevalidate: '2s' } };
+    const [writer, cutOff] = await Promise.all([join(options), joinByRelay(options)]);
+    await cutOff.warm();
+    cutOff.relay.partition();
+    origin.version++;
+    await writer.docs.invalidate(DOC, { soft: true });
+    await until('the window to close', async () => (await writer.docs.explain(DOC)).outcome === 'miss');
+    cutOff.relay.heal();
+    await cutOff.warm({ tenant: 'acme', id: 8 });
+    expect(await cutOff.version()).toBe(2);
+  });
+
   test('shares its round trips with the others that are under way', async (context) => {
     const { redis, join } = await startFleet(context);
     const [writer, reader] = await Promise.all([join(), join()]);

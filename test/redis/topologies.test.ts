@@ -116,15 +116,16 @@ describe.concurrent.each(Object.entries(LIBRARIES))('with %s', (_name, library) 
     const sizes = () => Promise.all(cluster.primaries.map((server) => server.command<number>('DBSIZE')));
     const before = await sizes();
     expect(Math.min(...before)).toBeGreaterThan(50);
+    const slot = await cluster.slotOf(logKey('state'));
+    const owner = await cluster.ownerOf(slot);
+    const tagsKnown = await owner.command<number>('HLEN', logKey('tags'));
     origin.version++;
     await writer.cache.invalidate({ tags: ['library:wide'] });
-    expect(await sizes()).toEqual(before);
+    expect([await sizes(), await owner.command('HLEN', logKey('tags'))]).toEqual([before, tagsKnown + 1]);
     expect(await reader.docs.getMany(docs.slice(100))).toEqual(docs.slice(100).map(({ id }) => ({ id, version: 3 })));
     expect(await writer.store.reconcile()).toMatchObject({ invalidated: 100, corrupt: 0 });
     expect(writer.status().counters.failures + reader.status().counters.failures).toBe(0);
 
-    const slot = await cluster.slotOf(logKey('state'));
-    const owner = await cluster.ownerOf(slot);
     await cluster.moveSlot(slot, cluster.primaries.find((server) => server !== owner) as never);
     await until('the new epoch', () => writer.status().counters.epochs === 2 && reader.status().counters.epochs === 2);
     await expectCoherent(origin, writer, reader);
