@@ -1,4 +1,4 @@
-import type { Timer } from '../clock.js';
+import type { Clock, Timer } from '../clock.js';
 import { TimerQueue } from '../testing/timer-queue.js';
 import { VirtualClock } from '../testing/virtual-clock.js';
 
@@ -13,19 +13,29 @@ const ENGINE_PHASE = 0;
 const ORIGIN_PHASE = 1;
 
 /** A virtual clock with the manifest's order within one instant: faults, the engine's timers, the origin's, requests. */
-export class LabClock extends VirtualClock {
+export class LabClock implements Clock {
   private tick = 0;
+  private readonly seeded = new VirtualClock();
   private readonly queue = new TimerQueue();
+  private readonly deferred: (() => void)[] = [];
 
-  override now(): number {
+  now(): number {
     return this.tick / TICKS_PER_MS;
   }
 
-  override wallTime(): number {
-    return super.wallTime() + this.now();
+  wallTime(): number {
+    return this.seeded.wallTime() + this.now();
   }
 
-  override after(delayMs: number, task: () => void): Timer {
+  random(): number {
+    return this.seeded.random();
+  }
+
+  token(): string {
+    return this.seeded.token();
+  }
+
+  after(delayMs: number, task: () => void): Timer {
     return this.add(delayMs, ENGINE_PHASE, task);
   }
 
@@ -34,31 +44,57 @@ export class LabClock extends VirtualClock {
     return this.add(delayMs, ORIGIN_PHASE, task);
   }
 
-  /** Runs what precedes an event at `ms`. The timers of that very instant precede a request, and follow a fault. */
-  async reach(ms: number, withItsTimers: boolean): Promise<void> {
+  defer(task: () => void): void {
+    this.deferred.push(task);
+  }
+
+  /**
+   * Takes one step towards an event at `ms`, and returns `false` on arrival. The timers of that very instant precede
+   * a request, and follow a fault.
+   */
+  stepTowards(ms: number, withItsTimers: boolean): boolean {
     const tick = Math.round(ms * TICKS_PER_MS);
-    const last = 2 * tick + (withItsTimers ? ORIGIN_PHASE : ENGINE_PHASE - 1);
-    do await this.settle();
-    while (this.runNext(last));
+    if (this.step(2 * tick + (withItsTimers ? ORIGIN_PHASE : ENGINE_PHASE - 1))) return true;
     this.tick = tick;
+    return false;
   }
 
-  /** Runs timers for as long as `busy` says so. The engine's background timers would go on for ever. */
-  async runWhile(busy: () => boolean): Promise<void> {
-    do await this.settle();
-    while (busy() && this.runNext(Infinity));
-  }
-
-  private add(delayMs: number, phase: number, task: () => void): Timer {
-    const ticks = delayMs > 0 ? Math.max(1, Math.round(delayMs * TICKS_PER_MS)) : 0;
-    return this.queue.add(2 * (this.tick + ticks) + phase, task);
-  }
-
-  private runNext(last: number): boolean {
+  /** Runs the deferred tasks, or else the next timer. Returns whether there was any. */
+  step(last = Infinity): boolean {
+    if (this.deferred.length > 0) {
+      for (const task of this.deferred.splice(0)) task();
+      return true;
+    }
     const timer = this.queue.takeDue(last);
     if (timer === undefined) return false;
     this.tick = Math.floor(timer.at / 2);
     timer.task();
     return true;
   }
+
+  private add(delayMs: number, phase: number, task: () => void): Timer {
+    const ticks = delayMs > 0 ? Math.max(1, Math.round(delayMs * TICKS_PER_MS)) : 0;
+    return this.queue.add(2 * (this.tick + ticks) + phase, task);
+  }
+}
+
+const RESOLVED = Promise.resolve();
+
+/**
+ * Calls `step` until it returns `false`, and lets every promise that can settle do so in between: a tick that is
+ * queued from a microtask runs only once the microtask queue is empty.
+ */
+export function stepByStep(step: () => boolean): Promise<void> {
+  return new Promise((resolve, reject) => {
+    const queueTick = (): void => process.nextTick(next);
+    const next = (): void => {
+      try {
+        if (step()) void RESOLVED.then(queueTick);
+        else resolve();
+      } catch (error) {
+        reject(error);
+      }
+    };
+    void RESOLVED.then(queueTick);
+  });
 }

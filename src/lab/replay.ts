@@ -2,7 +2,7 @@ import type { Detailed } from '../observe/decision.js';
 import { formatCount } from '../report/numbers.js';
 import type { Answer, Asking } from './answer.js';
 import { Authority } from './authority.js';
-import { LabClock } from './lab-clock.js';
+import { LabClock, stepByStep } from './lab-clock.js';
 import type { Plan } from './manifest/plan.js';
 import { badManifest, quoted } from './manifest/problems.js';
 import { type Config, type LabEvent, MAX_CONCURRENT, type RequestEvent } from './manifest/schema.js';
@@ -45,11 +45,16 @@ export class Replay {
     const { clock, plan, config, tally, services, origin } = this;
     // The clock starts with the first event, so that times since 1970 lose no precision.
     const start = plan.events.at(0)?.at ?? 0;
-    for (const event of plan.events) {
-      await clock.reach(event.at - start, event.kind === 'request');
+    let played = 0;
+    await stepByStep(() => {
+      const event = plan.events.at(played);
+      // The engine's background timers would go on for ever.
+      if (event === undefined) return (this.pending > 0 || origin.running > 0) && clock.step();
+      if (clock.stepTowards(event.at - start, event.kind === 'request')) return true;
       this.play(event);
-    }
-    await clock.runWhile(() => this.pending > 0 || origin.running > 0);
+      played++;
+      return true;
+    });
     if (this.pending > 0) throw new Error(`The engine left ${this.pending} calls unanswered.`);
 
     const events = services.map((service) => service.events.stats());

@@ -1,11 +1,12 @@
 import { createReadStream } from 'node:fs';
-import type { z } from 'zod';
+import { z } from 'zod';
 import { printable } from '../../report/table.js';
 import { type Plan, planOf } from './plan.js';
 import { badManifest, Problems, quoted } from './problems.js';
 import { assertionSchema, configSchema, eventSchema, outlineSchema, resourceSchema } from './schema.js';
 
 const MAX_FILE_MB = 500;
+const WORTH_COMPILING = 1000;
 
 function expectation(issue: z.core.$ZodIssue): string {
   switch (issue.code) {
@@ -38,8 +39,9 @@ function describeIssues(issues: readonly z.core.$ZodIssue[], input: unknown, at:
 }
 
 function checkList<Item>(name: string, items: unknown[], schema: z.ZodType<Item>, problems: Problems): Item[] {
+  const compiled = items.length > WORTH_COMPILING ? z.compile(schema) : schema;
   items.forEach((item, index) => {
-    const { error } = schema.safeParse(item);
+    const { error } = compiled.safeParse(item);
     if (error !== undefined) describeIssues(error.issues, item, `${name}[${index}]`, problems);
   });
   // No schema changes a value, so the items serve as they are and a long manifest is not held twice.

@@ -1,0 +1,51 @@
+import { expect, test } from 'vitest';
+import { ask, manifest, mutate } from '../../src/lab/lab.fixture.js';
+import { lab, MARKED_UP, MARKUP, REPORTS } from './command.fixture.js';
+
+test('the bundled workload passes, and as a printed manifest gives the same bytes', () => {
+  const bundled = lab([...REPORTS, '--self-test']);
+  expect(bundled.status, bundled.stdout).toBe(0);
+  expect(bundled.stdout).toMatch(/^Config +Hits +Safe hits/);
+  const printed = lab(['--print-manifest']).stdout;
+  const again = lab(REPORTS, `\ufeff${printed.replaceAll('\n', '\r\n')}`);
+  for (const name of ['r.json', 'r.md', 'r.html']) expect(again.read(name) === bundled.read(name), name).toBe(true);
+});
+
+test('an unsafe hit in a safe config fails only --self-test, and the reports say where', () => {
+  const input = manifest({ events: [ask(0, 'a'), mutate(20, { answerId: 'new' }), ask(30, 'b')] });
+  expect(lab([], input).status).toBe(0);
+  const { status, stdout, read } = lab([...REPORTS, '--self-test', '--request', 'b'], input);
+  expect(status).toBe(1);
+  expect(stdout).toMatch(/safe +1 +fresh +within-ttl +1 +doc-1 +new +UNSAFE: answerId doc-1, not new/);
+  expect(JSON.parse(read('r.json')).results[0].requestOutcomes.b.safe).toBe(false);
+});
+
+test("a manifest's own assertion fails --self-test", () => {
+  const assertions = [{ id: 'thrifty', configId: 'safe', field: 'originCalls', atMost: 0 }];
+  const { status, stdout } = lab(['--self-test'], manifest({ assertions }));
+  expect(status).toBe(1);
+  expect(stdout).toContain('FAIL thrifty: expected safe: originCalls <= 0, found 1');
+});
+
+test.each([
+  [[], manifest({ events: [ask(0, 'a', { count: 'many' })] }), 'events[0].count: expected a number, found "many"'],
+  [[], '{\n  "a": 1,\n}', /m.json is not JSON: .* at line 3, column 1/],
+  [[], Buffer.from('\ufeff{}', 'utf16le'), 'm.json is not UTF-8 text'],
+  [[], `${'['.repeat(100_000)}${']'.repeat(100_000)}`, 'top level: expected an object, found an array'],
+  [['--manifest', 'gone.json'], manifest(), 'Cannot read gone.json: there is no such file'],
+  [['--request', 'gone'], manifest(), 'the manifest has no request "gone"'],
+  [['--html', 'm.json'], manifest(), 'it is also an input'],
+])('bad input %# gets its cause, no stack and no report', (args, content, message) => {
+  const { status, stderr, files } = lab([...REPORTS, ...args], content);
+  expect(stderr).toMatch(message);
+  expect(stderr).not.toMatch(/^\s+at /m);
+  expect({ status, files }).toEqual({ status: 1, files: ['m.json'] });
+});
+
+test("a manifest's text stays text in Markdown and in the terminal", () => {
+  const { stdout, read } = lab([...REPORTS, '--request', MARKUP], MARKED_UP);
+  expect(read('r.md')).toContain('\\<img src=x\\>');
+  expect(read('r.md')).not.toMatch(/(?<!\\)[<[]|^# h|script\\>\|/m);
+  expect(stdout).toContain('\\u001b[2J');
+  expect(stdout).not.toContain('\x1b');
+});
