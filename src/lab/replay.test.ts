@@ -132,7 +132,12 @@ describe('the oracle', () => {
     const events = [ask(0, 'a'), mutate(20, { cacheSalt: 'new', bytes: 300 }), ask(30, 'b')];
     const { metrics, requestOutcomes } = await replay(events, UNGUARDED);
     expect(requestOutcomes.b.mismatches).toEqual([{ field: 'cacheSalt', served: 's', truth: 'new' }]);
-    expect(metrics).toMatchObject({ requestHitRate: 0.5, safeRequestHitRate: 0, byteHitRate: 0.75, safeByteHitRate: 0 });
+    expect(metrics).toMatchObject({
+      requestHitRate: 0.5,
+      safeRequestHitRate: 0,
+      byteHitRate: 0.75,
+      safeByteHitRate: 0,
+    });
   });
 
   test('catches what the engine cannot know: an answer that changed under the same revisions', async () => {
@@ -188,15 +193,32 @@ test("a manifest's assertions hold for every request of an event, or fail", asyn
     on('some', { requestId: 'a', field: 'coalesced', equals: false }),
   ];
   const result = await replay([ask(0, 'a', { count: 3 })], {}, { assertions });
-  expect(result.assertions.map(({ passed }: { passed: boolean }) => passed)).toEqual([true, true, false, false, true, false]);
-  expect(result.assertions.at(-1)).toMatchObject({ expected: 'safe, request a: coalesced = false', actual: 'false, true' });
+  expect(result.assertions.map(({ passed }: { passed: boolean }) => passed)).toEqual([
+    true,
+    true,
+    false,
+    false,
+    true,
+    false,
+  ]);
+  expect(result.assertions.at(-1)).toMatchObject({
+    expected: 'safe, request a: coalesced = false',
+    actual: 'false, true',
+  });
 });
 
 test('any text survives as an id or an answer in the JSON report', async () => {
-  const text = fc.oneof(fc.string({ unit: 'binary', minLength: 1 }), fc.constantFrom('__proto__', '7', '\ud800', 'a\n'));
+  const text = fc.oneof(
+    fc.string({ unit: 'binary', minLength: 1 }),
+    fc.constantFrom('__proto__', '7', '\ud800', 'a\n'),
+  );
   const property = fc.asyncProperty(text, async (id) => {
     const resources = [resource(id, { answerId: id })];
-    const { requestOutcomes, cohortStats } = await replay([ask(0, id, { resourceId: id, tenantId: id })], {}, { resources });
+    const { requestOutcomes, cohortStats } = await replay(
+      [ask(0, id, { resourceId: id, tenantId: id })],
+      {},
+      { resources },
+    );
     expect(Object.entries(requestOutcomes)).toMatchObject([[id, { resourceId: id, answerId: id, truth: id }]]);
     expect(Object.keys(cohortStats)).toEqual([id]);
   });

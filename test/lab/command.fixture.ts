@@ -15,7 +15,12 @@ export function lab(args: readonly string[], content?: string | Buffer | object)
     const bytes = typeof content === 'string' || Buffer.isBuffer(content) ? content : JSON.stringify(content);
     writeFileSync(join(cwd, 'm.json'), bytes);
   }
-  const all = [resolve('dist/esm/cli/main.js'), 'lab', ...(content === undefined ? [] : ['--manifest', 'm.json']), ...args];
+  const all = [
+    resolve('dist/esm/cli/main.js'),
+    'lab',
+    ...(content === undefined ? [] : ['--manifest', 'm.json']),
+    ...args,
+  ];
   const { status, stdout, stderr } = spawnSync(process.execPath, all, { cwd, encoding: 'utf8' });
   const read = (name: string): string => readFileSync(join(cwd, name), 'utf8');
   return { status, stdout, stderr, cwd, files: readdirSync(cwd), read };

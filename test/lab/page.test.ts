@@ -26,7 +26,9 @@ async function open(content?: object) {
 test('the page works offline, and a mark on the timeline leads to the decision and the truth', async () => {
   const { page, troubles } = await open();
   expect(await page.locator('svg[role=img]').count()).toBe(3);
-  const verdict = page.locator('details td', { hasText: 'UNSAFE: generation 41, not 42; answerId handbook-old' }).first();
+  const verdict = page
+    .locator('details td', { hasText: 'UNSAFE: generation 41, not 42; answerId handbook-old' })
+    .first();
   expect(await verdict.isVisible()).toBe(false);
   await page.locator('a[data-kind=unsafe]').first().click();
   await verdict.waitFor({ state: 'visible' });
