@@ -1,5 +1,5 @@
 import type { Clock } from '../clock.js';
-import { type InvalidationMode, SHAPES, type TagId } from './tags.js';
+import { familyOf, type InvalidationMode, type TagId } from './tags.js';
 
 /** `staleSince` for an entry that no invalidation covers. */
 export const NEVER = Number.POSITIVE_INFINITY;
@@ -157,8 +157,4 @@ export class InvalidationLog {
     family.shape = shape;
     family.position = this.position;
   }
-}
-
-function familyOf(shape: TagId): number {
-  return (-shape / SHAPES) | 0;
 }

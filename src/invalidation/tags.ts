@@ -37,6 +37,10 @@ export function tagId(text: string, hash: (text: string) => number): TagId {
   return -((family + 1) * SHAPES + (hash(text) % SHAPES));
 }
 
+export function familyOf(shape: TagId): number {
+  return (-shape / SHAPES) | 0;
+}
+
 /** Throws unless `tags` is an array of at most `limit` non-empty strings within the length limit. */
 export function checkTags(tags: unknown, limit: number, where: string): asserts tags is readonly string[] {
   const refuse = (problem: string): SafehitError => new SafehitError('SAFEHIT_INVALID_TAG', `${where}: ${problem}.`);
