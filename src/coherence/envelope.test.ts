@@ -95,7 +95,7 @@ test('hashes and format 1 are the same in every release', () => {
         "4wcr7xVhFH1Cq__IJgPSqI",
         3845782315259310,
         "EAmAo-dCnPiSX6nhudigEn",
-        "1EAmAo-dCnPiS3548374217["e",1,"value",2,3,4,5,6,7,8,"9,-10",[11],null,""]
+        "1EAmAo-dCnPiSX6ndhpoemj["e",1,"value",2,3,4,5,6,7,8,"9,-10",[11],null,""]
     J"é"",
       ],
       [

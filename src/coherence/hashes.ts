@@ -19,7 +19,13 @@ const crc32: (text: string) => number = zlib.crc32 ?? crc32ByGzip;
 
 /** 132 bits of base64url. */
 const LENGTH = 22;
-const CRC_DIGITS = 10;
+const CRC_LETTERS = 8;
+
+/** Four bits to a letter, from `a` to `p`. It is several times quicker than formatting the number. */
+function letters(bits: number): string {
+  const at = (shift: number): number => 97 + ((bits >>> shift) & 15);
+  return String.fromCharCode(at(28), at(24), at(20), at(16), at(12), at(8), at(4), at(0));
+}
 
 /** Every hash that leaves the process: SHA-256, or HMAC-SHA-256 under the secret. A letter keeps their uses apart. */
 export class Hashes {
@@ -54,7 +60,7 @@ export class Hashes {
    */
   check(key: string, text: string): string {
     if (this.keyed) return this.digest(`c${key}${text}`, 'base64url').slice(0, LENGTH);
-    return key.slice(0, LENGTH - CRC_DIGITS) + `${crc32(text)}`.padStart(CRC_DIGITS, '0');
+    return key.slice(0, LENGTH - CRC_LETTERS) + letters(crc32(text));
   }
 
   /** A cipher key that only someone who knows the identity can derive. */

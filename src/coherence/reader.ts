@@ -34,7 +34,7 @@ interface Doubt {
 /** Reads entries in batches, and checks each against the local log or, failing that, the server's tag table. */
 export class Reader {
   /** By shard. */
-  private readonly batches = new Map<string, Read[]>();
+  private batches = new Map<string, Read[]>();
   private fetching = 0;
 
   constructor(
@@ -68,7 +68,8 @@ export class Reader {
     for (const batch of this.batches.values()) {
       for (let i = 0; i < batch.length; i += MAX_BATCH) void this.fetch(batch.slice(i, i + MAX_BATCH));
     }
-    this.batches.clear();
+    // V8 keeps the contents of a cleared old map until a full collection, and with them every value that was read.
+    this.batches = new Map();
   }
 
   private async fetch(reads: readonly Read[]): Promise<void> {
