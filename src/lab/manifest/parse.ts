@@ -67,6 +67,7 @@ export function checkManifest(input: unknown): Plan {
 }
 
 function parseJson(text: string, name: string): unknown {
+  if (!/\S/.test(text)) throw badManifest(`${name} is empty; --print-manifest gives one to start from.`);
   try {
     return JSON.parse(text);
   } catch (error) {

@@ -9,7 +9,7 @@ import { reasonOf, requestTable, verdictOf } from './tables.js';
 const MOST_MARKS = 4000;
 const MOST_REQUESTS = 500;
 const MOST_FAULTS = 200;
-const COLUMNS_PER_STRIP = 46;
+const COLUMNS_PER_STRIP = 45;
 const LABELS = 176;
 const CELL = 15;
 const LANE = 18;
@@ -32,6 +32,7 @@ const STYLE = html`<style>
 .timeline .s5 rect { opacity: 0.45; }
 .timeline a:hover rect, .timeline a:focus rect { stroke: var(--ink); stroke-width: 2; }
 details { border-top: 1px solid var(--line); padding: 5px 0; overflow-wrap: anywhere; }
+section > .scroll td:first-child, .timeline td:first-child { white-space: nowrap; }
 summary { cursor: pointer; }
 details table { font-size: 13px; overflow-wrap: normal; }
 :target { scroll-margin-top: 48px; outline: 2px solid var(--soft); outline-offset: 2px; }

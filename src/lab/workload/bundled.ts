@@ -13,7 +13,7 @@ export function bundledWorkload(): Manifest {
   return {
     schemaVersion: MANIFEST_VERSION,
     description:
-      "safehit's bundled workload: 17 faults, each with a negative control that shows it. All figures are made up.",
+      "safehit's bundled workload: 17 faults, each with a negative control that shows it. Its sizes, costs and times are synthetic.",
     lookupLatencyMs: 0.5,
     originFailureLatencyMs: 15,
     leaseMs: 25,

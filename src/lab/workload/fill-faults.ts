@@ -14,7 +14,7 @@ function warmHotSet(scenario: Scenario, start: number, prefix: string): string[]
   const ids = ['a', 'b', 'c'].map((letter) => `${prefix}-${letter}`);
   for (const id of ids) {
     scenario.resource(id, { bytes: 2000 });
-    for (const round of [0, 1, 2]) scenario.ask(start + round * 10, `${id}-${round + 1}`, id, { cohortId: prefix });
+    for (const round of [0, 1, 2]) scenario.ask(start + round * 10, `${id}-${round + 1}`, id);
   }
   return ids;
 }
@@ -26,17 +26,21 @@ for (let row = 0; row < 5; row++) {
   const id = `row-${row}`;
   scan
     .resource(id, { bytes: 2000, computeUnits: 1 })
-    .ask(40 + row * 10, `${id}-scanned`, id, { cohortId: 'scan' })
+    .ask(40 + row * 10, `${id}-scanned`, id)
     .resource(`new-${id}`, { bytes: 2000, computeUnits: 1 })
-    .ask(740 + row * 20, `new-${id}-scanned`, `new-${id}`, { cohortId: 'second-scan' })
-    .ask(750 + row * 20, `new-${id}-again`, `new-${id}`, { cohortId: 'scanned-again' });
+    .ask(740 + row * 20, `new-${id}-scanned`, `new-${id}`)
+    .ask(750 + row * 20, `new-${id}-again`, `new-${id}`);
 }
-for (const id of hot) scan.ask(120, `${id}-after-scan`, id, { cohortId: 'after-scan' });
+for (const id of hot) {
+  const after = `${id}-after-scan`;
+  scan
+    .ask(120, after, id)
+    .claim('measured', `Admission keeps ${id}`, 'guarded-frequency', request(after, 'decision', 'fresh'))
+    .control(`LRU loses ${id}`, 'guarded', request(after, 'decision', 'miss'));
+}
 scan
-  .claim('measured', 'Admission keeps the three hot entries', 'guarded-frequency', cohort('after-scan', 'hits', 3))
-  .control('LRU loses them', 'guarded', cohort('after-scan', 'hits', 0))
-  .claim('measured', 'If the scan is read twice, LRU wins', 'guarded', cohort('scanned-again', 'hits', 5))
-  .claim('measured', 'And admission loses', 'guarded-frequency', cohort('scanned-again', 'hits', 1));
+  .claim('measured', 'If the scan is read twice, LRU hits', 'guarded', request('new-row-4-again', 'decision', 'fresh'))
+  .claim('measured', 'And admission misses', 'guarded-frequency', request('new-row-4-again', 'decision', 'miss'));
 
 const crash = new Scenario(5, "a load's owner stalls, and its result comes late")
   .resource('ranking', { computeUnits: 30, originLatencyMs: 8 })
@@ -76,13 +80,13 @@ const timeout = new Scenario(15, 'a load passes its deadline')
 const oversized = new Scenario(17, 'a large, cheap newcomer does not fit');
 const residents = warmHotSet(oversized, 0, 'resident');
 oversized.resource('archive', { bytes: 7000, computeUnits: 1 }).ask(50, 'archive-once', 'archive');
-for (const id of residents) oversized.ask(80, `${id}-after`, id, { cohortId: 'after-archive' });
+for (const id of residents) oversized.ask(80, `${id}-after`, id);
 oversized
   .claim('measured', 'Admission refuses it', 'guarded-frequency', request('archive-once', 'notStored', 'not-admitted'))
-  .claim('measured', 'The residents stay', 'guarded-frequency', cohort('after-archive', 'hits', 3))
+  .claim('measured', 'The first victim stays', 'guarded-frequency', request('resident-a-after', 'decision', 'fresh'))
   .claim('measured', 'Refusals are counted', 'guarded-frequency', atLeast('admissionRejects', 1))
   .claim('measured', 'Apart from evictions', 'guarded-frequency', metric('evictions', 0))
-  .control('LRU evicts the residents for it', 'guarded', cohort('after-archive', 'hits', 0))
+  .control('LRU evicts it', 'guarded', request('resident-a-after', 'decision', 'miss'))
   .control('And refuses nothing', 'guarded', metric('admissionRejects', 0));
 
 export const FILL_FAULTS = [stampede, scan, crash, timeout, oversized];

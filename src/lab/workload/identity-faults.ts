@@ -103,10 +103,13 @@ const poison = new Scenario(10, 'a payload is corrupted')
 const collision = new Scenario(16, 'the key leaves out a scope or a variant')
   .resource('inbox')
   .ask(0, 'inbox-first', 'inbox', { variant: 'en' })
-  .ask(20, 'other-tenant', 'inbox', { cohortId: 'inbox-others', variant: 'en', tenantId: 'south' })
-  .ask(30, 'other-principal', 'inbox', { cohortId: 'inbox-others', variant: 'en', principalScope: 'guest' })
-  .ask(40, 'other-variant', 'inbox', { cohortId: 'inbox-others', variant: 'fr' })
-  .claim('guarantee', 'Three other identities, no hit', 'guarded', cohort('inbox-others', 'hits', 0))
-  .control('All three collide with the first', 'loose-key', cohort('inbox-others', 'unsafeHits', 3));
+  .ask(20, 'other-tenant', 'inbox', { variant: 'en', tenantId: 'south' })
+  .ask(30, 'other-principal', 'inbox', { variant: 'en', principalScope: 'guest' })
+  .ask(40, 'other-variant', 'inbox', { variant: 'fr' });
+for (const field of ['tenant', 'principal', 'variant']) {
+  collision
+    .claim('guarantee', `Another ${field} misses`, 'guarded', request(`other-${field}`, 'decision', 'miss'))
+    .control(`Another ${field} gets the first one's answer`, 'loose-key', cohort(`other-${field}`, 'unsafeHits', 1));
+}
 
 export const IDENTITY_FAULTS = [generation, permission, staleness, execution, semantic, absence, poison, collision];
