@@ -61,9 +61,12 @@ describe.each([
     expect(expected.map(({ type }) => type)).toContain(api === 'chat' ? 'tool-call' : 'reasoning-delta');
     const model = cached.wrap(cached.openai()[api]('gpt-4.1'));
     for (let round = 0; round < 3; round++) {
-      const got = await parts(model);
+      const got: unknown[] = [];
+      for await (const part of (await model.doStream({ ...CALL, includeRawChunks: true })).stream) {
+        got.push({ ...part });
+        part.type = 'spoilt';
+      }
       expect(got).toEqual(expected);
-      for (const part of got) part.type = 'spoilt';
     }
     expect(cached.provider.requests).toHaveLength(1);
   });

@@ -59,7 +59,7 @@ test.each([
 });
 
 test('what a caller may not read is never read, reranked, packed or prompted for them', async () => {
-  const { ask, steps } = makePipeline();
+  const { ask, steps, revisions } = makePipeline();
   expect((await ask({ principal: 'boss' })).text).toBe('salaries cherries');
   for (const step of Object.values(steps)) step.mockClear();
   expect(await ask()).toMatchObject({ text: 'cherries bananas', computed: 'retrieval rerank pack answer' });
@@ -67,6 +67,8 @@ test('what a caller may not read is never read, reranked, packed or prompted for
     step.mock.calls.map(([input]) => input),
   );
   expect(JSON.stringify(inputs)).not.toMatch(/secret|salaries/);
+  revisions.model++;
+  expect((await ask()).layers.retrieval).toBe('reused');
   // Only the retriever's own list, once, names the forbidden id: the stored retrieval does not.
   expect(steps.permit.mock.calls.filter(([{ ids }]) => ids.includes('secret'))).toHaveLength(1);
 });

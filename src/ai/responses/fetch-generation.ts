@@ -50,7 +50,8 @@ export async function fetchGeneration(
   }
   const { head, body: text } = reply.value;
   const replay = streamed && head.status === 200 ? Broadcast.replay(chunksOf(text), call.signal) : text;
-  return call.respond(replay, ownHead ?? head, reply.status);
+  // If a revision moved, this caller's own response may have been set aside for another's.
+  return call.respond(replay, ownHead?.status === head.status ? ownHead : head, reply.status);
 }
 
 async function relay(ctx: LoadContext, head: Head, source: ReadableStream<Uint8Array>): Promise<string> {
