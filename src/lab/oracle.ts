@@ -14,7 +14,7 @@ function longestAge(config: Config, decision: Outcome['decision']): number {
 export function judge(
   asking: Asking,
   answer: Answer,
-  decision: Outcome['decision'],
+  served: Pick<Outcome, 'decision' | 'coalesced'>,
   config: Config,
 ): Mismatch[] | undefined {
   const { event, truth } = asking;
@@ -31,7 +31,7 @@ export function judge(
   // A read that waited may rightly get a version that came while it did.
   const owed: Resource = sameResource && serial >= truth.serial ? source : truth.resource;
   if (owed !== source) for (const field of REVISION_FIELDS) compare(field, source[field], owed[field]);
-  const hit = isHit({ decision });
+  const hit = isHit(served);
   // Joining a load promises its revisions, not a change that was made under it without one.
   if (hit || !sameResource) {
     compare('exists', source.exists, owed.exists);
@@ -40,7 +40,7 @@ export function judge(
   if (!sameResource && found.length > 0) compare('resourceId', source.id, event.resourceId);
 
   const age = toResolution(asking.askedAt - answer.loadedAt);
-  const limit = toResolution(longestAge(config, decision));
+  const limit = toResolution(longestAge(config, served.decision));
   if (hit && age > limit) compare('ageMs', age, limit);
   return found.length === 0 ? undefined : found;
 }

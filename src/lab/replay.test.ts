@@ -101,6 +101,17 @@ describe('metrics', () => {
   });
 });
 
+test("waiting for another process's load is a shared load, and no hit", async () => {
+  const events = [
+    ask(0, 'here', { count: 3 }),
+    ask(1, 'there', { count: 3, process: 1 }),
+    ask(50, 'later', { process: 2 }),
+  ];
+  const { metrics, requestOutcomes } = await replay(events, { processes: 3, sharedStore: true });
+  expect(metrics).toMatchObject({ originCalls: 1, coalescedWaiters: 5, requestHitRate: 0.142857, unsafeHits: 0 });
+  expect(requestOutcomes.later).toMatchObject({ decision: 'fresh', layer: 'redis', load: 1 });
+});
+
 describe('frequency admission', () => {
   const full = { policy: 'frequency-admission', capacityBytes: 100, ttlMs: 1000 };
   const resources = [resource('doc'), resource('other')];
@@ -164,6 +175,7 @@ describe('the oracle', () => {
     const configs = [
       ...['frequency-admission', ...Object.keys(POLICIES)].map((policy) => config({ id: policy, policy, ...windows })),
       config({ id: 'guard-only', ...windows, completeIdentity: false, safe: true }),
+      config({ id: 'fleet', ...windows, completeIdentity: false, safe: true, processes: 2, sharedStore: true }),
       config({ id: 'control', ...windows, ...UNGUARDED }),
     ];
     let unsafeInControl = 0;

@@ -1,5 +1,8 @@
+import { LEASE_MS } from '../coherence/timing.js';
 import type { Detailed } from '../observe/decision.js';
 import { formatCount } from '../report/numbers.js';
+import { SimulatedServer } from '../simulation/server.js';
+import { simulatedStore } from '../simulation/store.js';
 import type { Answer, Asking } from './answer.js';
 import { Authority } from './authority.js';
 import { LabClock, stepByStep } from './lab-clock.js';
@@ -15,10 +18,13 @@ import { Tally } from './tally.js';
 export type OnProgress = (answered: number) => void;
 
 const STEPS_PER_PROGRESS = 4096;
+/** Processes on a store start this long before the first event: a new epoch confirms nothing for a lease. */
+const JOINING_MS = 2 * LEASE_MS;
 
 /** Plays a manifest's events to one config, from the resources' initial state. */
 export class Replay {
   private readonly clock = new LabClock();
+  private readonly server = new SimulatedServer(this.clock);
   private readonly authority: Authority;
   private readonly origin: Origin;
   private readonly tally: Tally;
@@ -37,7 +43,8 @@ export class Replay {
     this.authority = new Authority(plan.manifest.resources);
     this.origin = new Origin(this.clock, plan, config);
     this.tally = new Tally(plan, config);
-    const world = { clock: this.clock, authority: this.authority, origin: this.origin, store: undefined };
+    const store = config.sharedStore ? simulatedStore(this.server) : undefined;
+    const world = { clock: this.clock, authority: this.authority, origin: this.origin, store };
     this.services = Array.from({ length: config.processes ?? 1 }, () => new Service(config, world));
   }
 
@@ -45,12 +52,13 @@ export class Replay {
     const { clock, plan, config, tally, services, origin } = this;
     // The clock starts with the first event, so that times since 1970 lose no precision.
     const start = plan.events.at(0)?.at ?? 0;
+    const lead = config.sharedStore ? JOINING_MS : 0;
     let played = 0;
     await stepByStep(() => {
       const event = plan.events.at(played);
       // The engine's background timers would go on for ever.
       if (event === undefined) return (this.pending > 0 || origin.running > 0) && clock.step();
-      if (clock.stepTowards(event.at - start, event.kind === 'request')) return true;
+      if (clock.stepTowards(event.at - start + lead, event.kind === 'request')) return true;
       this.play(event);
       played++;
       return true;
@@ -93,6 +101,13 @@ export class Replay {
         break;
       case 'reconcile':
         for (const service of this.services) this.track(this.reconcile(service));
+        break;
+      case 'evict-shared':
+        this.server.evictEntries();
+        break;
+      case 'message-loss-start':
+      case 'message-loss-end':
+        this.server.dropMessages = event.kind === 'message-loss-start';
         break;
     }
   }

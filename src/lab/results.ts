@@ -112,8 +112,11 @@ export interface AssertionResult
   readonly actual: string;
 }
 
-export function isHit({ decision }: Pick<Outcome, 'decision'>): boolean {
-  return decision === 'fresh' || decision === 'stale-while-revalidate' || decision === 'stale-if-error';
+/** A read that waited for another process's load finds a fresh entry, but has shared a load like any other waiter. */
+export function isHit({ decision, coalesced }: Pick<Outcome, 'decision' | 'coalesced'>): boolean {
+  return (
+    decision === 'stale-if-error' || (!coalesced && (decision === 'fresh' || decision === 'stale-while-revalidate'))
+  );
 }
 
 /** Every distinct outcome of one request event. */

@@ -54,8 +54,8 @@ export class Tally {
   }
 
   answered(asking: Asking, detailed: Detailed<Answer>, now: number): void {
-    const { value, outcome: decision } = detailed;
-    const mismatches = judge(asking, value, decision, this.config);
+    const { value, outcome: decision, coalesced } = detailed;
+    const mismatches = judge(asking, value, { decision, coalesced }, this.config);
     const outcome: Outcome = {
       count: 1,
       at: asking.event.at,
@@ -64,7 +64,7 @@ export class Tally {
       reason: detailed.reason,
       layer: detailed.layer,
       coordination: detailed.coordination,
-      coalesced: detailed.coalesced,
+      coalesced,
       notStored: detailed.notStored?.reason,
       latencyMs: this.latencyOf(asking, now),
       load: value.load,

@@ -15,6 +15,7 @@ const GUARDED: Omit<Config, 'id'> = {
 };
 const PLAIN = { staleWhileRevalidateMs: 0, staleIfErrorMs: 0, singleflight: false, leaseFencing: false };
 const UNGUARDED = { completeIdentity: false, validateOnRead: false, validatePayload: false };
+const FLEET = { processes: 2, sharedStore: true, completeIdentity: false, ttlMs: 1000 };
 
 function config(id: string, description: string, fields: Partial<Config>): Config {
   return { id, description, ...GUARDED, ...fields };
@@ -31,6 +32,8 @@ export const CONFIGS: readonly Config[] = [
     safe: true,
   }),
   config('two-processes', 'Two processes that share nothing.', { processes: 2 }),
+  config('fleet', 'Two processes on a shared store, with a longer TTL and the guard alone.', { ...FLEET, safe: true }),
+  config('fleet-unguarded', 'The same with no guard. It relies on events.', { ...FLEET, ...UNGUARDED }),
   config('unguarded', 'No revisions in the key, no guard and no integrity check. It relies on events.', UNGUARDED),
   config('loose-key', 'The key leaves out the tenant, the principal and the variant.', {
     omitFromKey: ['tenantId', 'principalScope', 'variant'],
