@@ -1,7 +1,7 @@
 // The load comes from the benchmark's own process, so that a contender's CPU time is its server's alone.
 import { once } from 'node:events';
-import { createServer, get, type Server } from 'node:http';
-import { type AddressInfo, connect, type Socket } from 'node:net';
+import { get, type Server } from 'node:http';
+import { type AddressInfo, connect, createServer as createTcpServer, type Socket } from 'node:net';
 import { text } from 'node:stream/consumers';
 import type { Round } from '../harness/index.js';
 
@@ -13,10 +13,10 @@ export const FIELDS = {
 };
 
 const CONNECTIONS = 16;
-const ROUND_MS = 80;
-/** Of CPU time, so that the compiler has settled however busy the machine is. */
-const WARM_UP_MS = 600;
-const pools = new Map<number, Socket[]>();
+/** Work is counted in requests and CPU time, so that a busy machine makes a run longer and not different. */
+const BATCH = 400;
+const ROUND_CPU_MS = 40;
+const WARM_UP_CPU_MS = 700;
 
 export async function listen(server: Server): Promise<number> {
   server.keepAliveTimeout = 65_000;
@@ -24,8 +24,8 @@ export async function listen(server: Server): Promise<number> {
   return (server.address() as AddressInfo).port;
 }
 
-/** One request at a time on a kept connection, until `end`. Every response must be a 200 of `size` bytes. */
-function drive(socket: Socket, port: number, size: number, end: number, first: number): Promise<number> {
+/** One request at a time on a kept connection, `total` in all. Every response must be a 200 of `size` bytes. */
+function drive(socket: Socket, port: number, size: number, total: number, first: number): Promise<unknown> {
   return new Promise((resolve, reject) => {
     let count = 0;
     let missing = 0;
@@ -46,8 +46,8 @@ function drive(socket: Socket, port: number, size: number, end: number, first: n
       missing -= chunk.length;
       if (missing > 0) return;
       count++;
-      if (performance.now() < end) ask();
-      else resolve(socket.off('data', receive) && count);
+      if (count < total) ask();
+      else resolve(socket.off('data', receive));
     };
     socket.on('data', receive);
     ask();
@@ -56,41 +56,51 @@ function drive(socket: Socket, port: number, size: number, end: number, first: n
 
 /** Starts the load generator, and returns what stops it. */
 export async function startLoad(): Promise<() => void> {
-  const control = createServer(async (req, res) => {
-    const [port, size, ms] = (req.url as string).split('/').slice(1).map(Number);
-    const sockets =
-      pools.get(port) ?? Array.from({ length: CONNECTIONS }, () => connect(port, '127.0.0.1').on('error', () => {}));
-    pools.set(port, sockets);
-    const end = performance.now() + ms;
-    const counts = await Promise.all(sockets.map((socket, i) => drive(socket, port, size, end, i * 3)));
-    res.end(String(counts.reduce((sum, count) => sum + count)));
+  const control = createTcpServer((contender) => {
+    let sockets: Socket[] | undefined;
+    contender.on('error', () => {});
+    contender.on('data', async (order) => {
+      const [port, size, total] = String(order).split(' ').map(Number);
+      sockets ??= Array.from({ length: CONNECTIONS }, () => connect(port, '127.0.0.1').on('error', () => {}));
+      await Promise.all(sockets.map((socket, i) => drive(socket, port, size, total / CONNECTIONS, i * 3)));
+      contender.write('done');
+    });
   });
-  process.env.LOAD_PORT = String(await listen(control));
-  return () => control.close().closeAllConnections();
+  await once(control.listen(0, '127.0.0.1'), 'listening');
+  process.env.LOAD_PORT = String((control.address() as AddressInfo).port);
+  return () => control.close();
 }
 
 /** A round that gives requests per second of this process's CPU time, user and system. */
-export function perCpuSecond(work: (ms: number) => Promise<number>, originCalls: () => number = () => 0): Round {
+export function perCpuSecond(work: (count: number) => Promise<unknown>, originCalls: () => number = () => 0): Round {
+  async function rateOver(cpuMs: number): Promise<number> {
+    const before = process.cpuUsage();
+    for (let count = BATCH; ; count += BATCH) {
+      await work(BATCH);
+      const { user, system } = process.cpuUsage(before);
+      if (user + system >= cpuMs * 1000) return count / ((user + system) / 1e6);
+    }
+  }
   let warm = false;
   return async () => {
-    const start = process.cpuUsage();
-    while (!warm && process.cpuUsage(start).user < WARM_UP_MS * 1000) await work(150);
+    // Also after the other contenders' turns, which leave the processor's caches cold.
+    await rateOver(warm ? 0 : WARM_UP_CPU_MS);
     warm = true;
     const calls = originCalls();
-    const before = process.cpuUsage();
-    const count = await work(ROUND_MS);
-    const { user, system } = process.cpuUsage(before);
+    const rate = await rateOver(ROUND_CPU_MS);
     if (originCalls() !== calls) throw new Error('Not every request was a hit.');
-    return count / ((user + system) / 1e6);
+    return rate;
   };
 }
 
 export async function serverRound(port: number, size: number, originCalls?: () => number): Promise<Round> {
   for (let i = 0; i < URLS; i++) await read(`http://127.0.0.1:${port}/items/${i}`);
-  return perCpuSecond(
-    async (ms) => Number(await read(`http://127.0.0.1:${process.env.LOAD_PORT}/${port}/${size}/${ms}`)),
-    originCalls,
-  );
+  // Over a plain socket, which leaves the HTTP code that is being measured as the server alone has used it.
+  const control = connect(Number(process.env.LOAD_PORT), '127.0.0.1');
+  return perCpuSecond((count) => {
+    control.write(`${port} ${size} ${count}`);
+    return once(control, 'data');
+  }, originCalls);
 }
 
 async function read(url: string): Promise<string> {

@@ -59,6 +59,11 @@ const FRAMEWORKS: Record<string, Framework> = {
     if (ours) app.use('/items/:id', ours.honoCache(ours.cache));
     return createServer(getRequestListener(app.get('/items/:id', (c) => c.body(body(), 200, FIELDS)).fetch));
   },
+  async 'Hono, with cacheHandler around it'(body, ours) {
+    const { getRequestListener } = await import('@hono/node-server');
+    const { fetch } = new (await import('hono')).Hono().get('/items/:id', (c) => c.body(body(), 200, FIELDS));
+    return createServer(getRequestListener(ours ? ours.cacheHandler(ours.cache, fetch) : fetch));
+  },
 };
 
 function inside(framework: Framework, size: number, cached: boolean): Contender {
@@ -111,19 +116,17 @@ function fetching(size: number, open: () => Promise<Fetch>): Contender {
   return async () => {
     const origin = await startOrigin(size);
     const fetch = await open();
-    return perCpuSecond(async (ms) => {
-      let count = 0;
-      for (const end = performance.now() + ms; performance.now() < end || count < URLS; count++) {
-        const body = await (await fetch(`${origin}/items/${count % URLS}`)).arrayBuffer();
+    return perCpuSecond(async (count) => {
+      for (let i = 0; i < count; i++) {
+        const body = await (await fetch(`${origin}/items/${i % URLS}`)).arrayBuffer();
         if (body.byteLength !== size) throw new Error('A body was cut short.');
       }
-      return count;
     }, originCalls);
   };
 }
 
 function measuresAt(label: string, size: number): Measure[] {
-  const common = { unit: 'per CPU-s', higherIsBetter: true, rounds: 21 };
+  const common = { unit: 'per CPU-s', higherIsBetter: true, rounds: 15 };
   const small = size <= 1024;
   return [
     {
@@ -138,14 +141,14 @@ function measuresAt(label: string, size: number): Measure[] {
     },
     ...Object.entries(FRAMEWORKS).map(([name, framework]) => ({
       ...common,
-      name: `middleware in ${name}, ${label}`,
+      name: `in ${name}, ${label}`,
       contenders: { safehit: inside(framework, size, true), 'a constant': inside(framework, size, false) },
       targets: { 'a constant': 0.95 },
     })),
     {
       ...common,
       name: `fetch, ${label}`,
-      rounds: 9,
+      rounds: 5,
       contenders: {
         safehit: fetching(size, () => safehit().then(({ cache, cachedFetch }) => cachedFetch(cache))),
         "undici's cached fetch": fetching(size, async () => {

@@ -3,4 +3,5 @@ export { cacheMiddleware, type FastifyReplyLike, type FastifyRequestLike, fastif
 export type { HttpCacheOptions, MiddlewareOptions } from './options.js';
 export { type Purge, type PurgeOptions, purgeOnInvalidate } from './purge.js';
 export { type CachedFetch, type CachedFetchOptions, cachedFetch } from './web/fetch.js';
-export { cacheHandler, type HonoContextLike, honoCache } from './web/handler.js';
+export { cacheHandler } from './web/handler.js';
+export { type HonoContextLike, honoCache } from './web/hono.js';

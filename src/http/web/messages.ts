@@ -1,4 +1,6 @@
+import type { IncomingMessage } from 'node:http';
 import { addAbortSignal, Readable } from 'node:stream';
+import { PUBLIC } from '../options.js';
 import type { OriginResponse } from '../origin.js';
 import { discard, toReadable } from '../recording.js';
 import { type Message, NO_BYTES } from '../rules/answers.js';
@@ -19,6 +21,37 @@ export function requestAt(
   const hash = url.indexOf('#', slash);
   const target = hash < 0 ? url.slice(slash) : url.slice(slash, hash);
   return new CacheRequest(method, url.slice(0, colon) + mode, url.slice(colon + 3, slash), target, fields, audience);
+}
+
+export function requestOf({ method, url, headers }: Request, audience: Audience | undefined): CacheRequest {
+  return requestAt(method, url, fieldsOf(headers), audience ?? PUBLIC);
+}
+
+/** Node's own request, which `@hono/node-server` passes beside the `Request`. */
+export function incomingIn(env: unknown): IncomingMessage | undefined {
+  const incoming = (env as { incoming?: IncomingMessage } | null | undefined)?.incoming;
+  return incoming?.rawHeaders === undefined ? undefined : incoming;
+}
+
+/**
+ * A request, for a hit only. That server builds `Headers` on demand, which costs more than the whole hit. So Node's
+ * fields say what kind of request it is, and a value, which middleware may have set, is still read from the `Request`.
+ */
+export function glanceAt(raw: Request, incoming: IncomingMessage | undefined, audience: Audience): CacheRequest {
+  // One that came from a constructor is the application's own, and may have other fields than Node received.
+  if (incoming === undefined || Object.hasOwn(Object.getPrototypeOf(raw), 'constructor'))
+    return requestOf(raw, audience);
+  const request = requestAt(raw.method, raw.url, incoming.headers, audience);
+  request.field = (name) => raw.headers.get(name) ?? undefined;
+  return request;
+}
+
+export function rewritten(request: Request, changes: FieldChanges): Request {
+  const { url, method, headers, signal } = request;
+  const same = Object.entries(changes).every(([name, value]) => (headers.get(name) ?? undefined) === value);
+  if (same || (method !== 'GET' && method !== 'HEAD')) return request;
+  // From its parts: a server's lightweight Request is not always one that the constructor can copy.
+  return new Request(url, { method, headers: changed(headers, changes), signal });
 }
 
 export function fieldsOf(headers: Headers): Record<string, string> {
