@@ -117,6 +117,7 @@ export class CoherentTier implements SharedTier {
   private receive(message: Message): void {
     switch (message.kind) {
       case 'record':
+        this.link.noteRecord(true);
         this.member?.receive(message.epoch, message.record);
         break;
       case 'epoch':

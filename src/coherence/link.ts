@@ -8,6 +8,8 @@ import { Deadlines } from './deadlines.js';
 const OUTAGE_MS = 1000;
 /** Long enough for a slow handshake to finish. */
 const RECONNECT_EVERY_MS = 3000;
+/** Renewals that bring unheard records, with no message in between, before the subscription counts as dead. */
+const MOST_UNHEARD = 4;
 const SHORTEST_RETRY_MS = 100;
 const LONGEST_RETRY_MS = 500;
 
@@ -27,6 +29,7 @@ export class Link {
   private readonly deadlines: Deadlines;
   private failingSince: number | undefined;
   private reported = false;
+  private unheard = 0;
   private reconnectedAt = Number.NEGATIVE_INFINITY;
   private listening: Promise<void> | undefined;
 
@@ -68,6 +71,14 @@ export class Link {
   listen(): Promise<void> {
     this.listening ??= this.withDeadline((backend) => backend.listen()).catch(() => {});
     return this.listening;
+  }
+
+  /** A subscription can die in silence, and every invalidation would then wait for this member's next renewal. */
+  noteRecord(heard: boolean): void {
+    this.unheard = heard ? 0 : this.unheard + 1;
+    if (this.unheard < MOST_UNHEARD) return;
+    this.unheard = 0;
+    this.reconnect();
   }
 
   /** Without `shard`, the operation's fate says nothing about any. */

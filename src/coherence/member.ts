@@ -106,7 +106,10 @@ export class Member {
   private follow(reply: SyncReply, asked: number, askedAt: number): void {
     const time = new ServerTime(reply.time, askedAt, this.host.clock.now());
     // Records that no message brought: the acknowledgements may be lost too, and the next renewal stores one.
-    if (reply.epoch === this.epoch && reply.head > this.applied) this.syncAgain = true;
+    if (reply.epoch === this.epoch && reply.head > this.applied) {
+      this.syncAgain = true;
+      this.link.noteRecord(false);
+    }
     if (reply.epoch !== this.epoch) {
       this.link.counters.epochs++;
       this.epoch = reply.epoch;

@@ -137,6 +137,22 @@ describe.concurrent('a fill', () => {
     expect(origin.loads).toBe(1);
   });
 
+  test('in bulk loads each id once, when two caches ask in opposite orders', async (context) => {
+    const { origin, join } = await startFleet(context);
+    const options = { definition: { loadMany: (list) => Promise.all(list.map(origin.load)), loadTimeout: '10s' } };
+    const [a, b] = await Promise.all([join(options), join(options)]);
+    const docs = Array.from({ length: 40 }, (_, id) => ({ tenant: 'acme', id }));
+    // Each holds some leases while it waits for those of the other.
+    const finish = origin.hold();
+    const halves = [a.docs.getMany(docs.slice(0, 10)), b.docs.getMany(docs.slice(30))];
+    await until('the first loads', () => origin.loads === 20);
+    const wholes = Promise.all([a.docs.getMany(docs), b.docs.getMany(docs.toReversed())]);
+    finish();
+    const [forwards, backwards] = await wholes;
+    await Promise.all(halves);
+    expect([forwards, origin.loads]).toEqual([backwards.toReversed(), 40]);
+  });
+
   test('is taken over from a holder that has gone silent, which then cannot store', async (context) => {
     const { origin, join, joinByRelay } = await startFleet(context);
     const [holder, heir] = await Promise.all([joinByRelay(), join()]);

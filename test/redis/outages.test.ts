@@ -64,6 +64,22 @@ describe.concurrent('with Redis away', () => {
     expect(node.status().state).toBe('connected');
   });
 
+  test('for messages only, invalidation holds, and the subscription is replaced', async (context) => {
+    const { redis, origin, join, joinByRelay } = await startFleet(context);
+    const [writer, deaf] = await Promise.all([join(), joinByRelay()]);
+    const subscriptions = async () =>
+      Number(/subscribe:calls=(\d+)/.exec(await redis.command('INFO', 'commandstats'))?.[1]);
+    await until('both subscriptions', async () => (await subscriptions()) === 2);
+    deaf.relay.orphan('subscribers');
+    for (let round = 0; round < 20 && (await subscriptions()) === 2; round++) {
+      await deaf.warm();
+      origin.version++;
+      await writer.docs.invalidate(DOC);
+      expect(await deaf.version()).toBe(origin.version);
+    }
+    expect([origin.version > 2, (await subscriptions()) > 2]).toEqual([true, true]);
+  });
+
   test('refusing writes, invalidate rejects, and the retry reaches the others', async (context) => {
     const { redis, origin, join } = await startFleet(context);
     const [writer, reader] = await Promise.all([join(), join()]);

@@ -11,7 +11,7 @@ export interface Relay {
   /** Closes every open connection, with whatever was held back. New ones are accepted. */
   drop(): void;
   /** The open connections go silent for ever, as when a NAT forgets them. New ones work. */
-  orphan(): void;
+  orphan(which?: 'all' | 'subscribers'): void;
   /** Bytes that clients have sent so far. */
   bytesSent(): number;
   stop(): Promise<void>;
@@ -20,6 +20,7 @@ export interface Relay {
 export async function startRelay(targetPort: number): Promise<Relay> {
   const sockets = new Map<Socket, 'requests' | 'replies'>();
   const orphans = new WeakSet<Socket>();
+  const subscribers = new WeakSet<Socket>();
   let held: 'both' | 'requests' | 'replies' | 'none' = 'none';
   let bytesSent = 0;
 
@@ -34,6 +35,7 @@ export async function startRelay(targetPort: number): Promise<Relay> {
     sockets.set(from, direction);
     from.on('data', (chunk) => {
       if (direction === 'requests') bytesSent += chunk.length;
+      if (/\nsubscribe\r/i.test(chunk.toString('latin1', 0, 64))) subscribers.add(from).add(to);
       if (!orphans.has(from)) to.write(chunk);
     });
     from.on('error', () => {});
@@ -68,8 +70,8 @@ export async function startRelay(targetPort: number): Promise<Relay> {
       apply();
     },
     drop,
-    orphan() {
-      for (const socket of sockets.keys()) orphans.add(socket);
+    orphan(which = 'all') {
+      for (const socket of sockets.keys()) if (which === 'all' || subscribers.has(socket)) orphans.add(socket);
     },
     bytesSent: () => bytesSent,
     async stop() {
