@@ -41,7 +41,7 @@ test('evaluate keeps the budget on new questions, and their labels only mark the
   expect(result.exactHits).toBe(0);
   write('relabelled.csv', csv(asked.map(({ text }) => ({ text, category: 'other' }))));
   const relabelled = evaluate('relabelled.csv --cached cached.csv --gate gate.json');
-  expect(relabelled).toMatchObject({ coverage: result.coverage, falseHitRate: 1, withinBudget: false });
+  expect(relabelled).toMatchObject({ coverage: result.coverage, falseHitRate: 1, withinBudget: false, unseen: 1 });
 });
 
 test('a refusal exits with 1 and leaves the old gate alone', () => {

@@ -27,6 +27,8 @@ export interface Evaluation {
   readonly budget: number;
   readonly withinBudget: boolean;
   readonly queries: number;
+  /** The share of queries for which no cached answer is right. */
+  readonly unseen: number;
   /** With `exactHits`: the queries that the cached data holds word for word. */
   readonly hits: number;
   readonly exactHits: number;
@@ -124,6 +126,7 @@ export async function evaluate(
       if (served !== undefined && served !== answer) falseHits++;
     }
     const { semantic } = answers.stats();
+    const known = new Set(stored.map(({ answer }) => answer));
     const falseHitRate = falseHits / Math.max(hits, 1);
     return {
       coverage: hits / asked.length,
@@ -133,6 +136,7 @@ export async function evaluate(
       budget: calibration.budget,
       withinBudget: falseHitRate <= calibration.budget,
       queries: asked.length,
+      unseen: asked.filter(({ answer }) => !known.has(answer)).length / asked.length,
       hits,
       exactHits: hits - semantic.hits,
       falseHits,

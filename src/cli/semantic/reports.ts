@@ -120,7 +120,7 @@ export function evaluationText(result: Evaluation): string {
     `Coverage        ${formatPercent(result.coverage)}  (${formatCount(hits)} of ${formatCount(queries)} queries, ${formatCount(exactHits)} matched exactly)`,
     `Precision       ${hits > 0 ? formatPercent(result.precision) : 'no hits'}`,
     `False-hit rate  ${formatPercent(result.falseHitRate)}  (${formatCount(falseHits)} false${bound})`,
-    verdict,
+    `${verdict} ${formatPercent(result.unseen)} of the queries had no right answer in the cache.`,
     ...(rows.length > 0 ? ['', textTable({ columns: ['Why queries missed', 'Queries', 'Share'], rows })] : []),
   ].join('\n');
 }
