@@ -92,7 +92,6 @@ const lookup = (name: string, width?: number): Measure => ({
 
 await runBenchmark([
   lookup('lexical'),
-  lookup('384 dimensions', 384),
   lookup('1,536 dimensions', 1536),
   {
     name: 'prefix: hash and record a prompt of 8,192 tokens',
