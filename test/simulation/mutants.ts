@@ -1,0 +1,52 @@
+// Each takes one guard out, from outside, and returns a function that puts it back.
+import { EpochWatch } from '../../dist/esm/coherence/epoch-watch.js';
+import { Fills } from '../../dist/esm/coherence/fills.js';
+import { Member } from '../../dist/esm/coherence/member.js';
+import { Load } from '../../dist/esm/fill/load.js';
+import { SimulatedServer } from '../../dist/esm/simulation/server.js';
+
+function replace({ prototype }, method, makeReplacement) {
+  const original = prototype[method];
+  if (typeof original !== 'function') throw new Error(`There is no method ${method} to replace.`);
+  prototype[method] = makeReplacement(original);
+  return () => Object.assign(prototype, { [method]: original });
+}
+
+export const MUTANTS = {
+  /** A lease, once held, never ends. */
+  'lease-check': () =>
+    replace(
+      Member,
+      'trust',
+      (trust) =>
+        function (until) {
+          trust.call(this, until + 1e9);
+        },
+    ),
+
+  /** An entry is stamped with the positions at the end of its load. */
+  'position-stamp': () => {
+    Object.defineProperty(Load.prototype, 'position', {
+      configurable: true,
+      set() {},
+      get() {
+        return this.fill.core.engine.log.position;
+      },
+    });
+    const restore = replace(
+      Fills,
+      'store',
+      (store) =>
+        async function (hold, entry) {
+          return store.call(this, Object.assign(hold, { stamp: (await this.stamp()) ?? hold.stamp }), entry);
+        },
+    );
+    return () => restore() && Reflect.deleteProperty(Load.prototype, 'position');
+  },
+
+  /** Any token may store. */
+  fence: () => replace(SimulatedServer, 'holds', () => () => true),
+
+  /** A new epoch confirms at once. */
+  'epoch-wait': () => replace(EpochWatch, 'settlesAt', () => () => 0),
+};

@@ -1,0 +1,23 @@
+import { expect, test } from 'vitest';
+import { MUTANTS } from './mutants.js';
+import { World } from './world.js';
+
+test('a seed replays exactly, and another differs', async () => {
+  const histories = [];
+  for (const seed of [7, 7, 8]) histories.push((await new World(seed).run()).history);
+  expect(histories[0]).toEqual(histories[1]);
+  expect(histories[0]).not.toEqual(histories[2]);
+});
+
+test.each(Object.keys(MUTANTS))('the simulation catches a missing %s', async (guard) => {
+  const restore = MUTANTS[guard]();
+  let seed = 0;
+  let violations = [];
+  try {
+    while (violations.length === 0 && seed < 2000) violations = (await new World(++seed).run()).violations;
+  } finally {
+    restore();
+  }
+  expect(violations[0]).toMatch(guard === 'fence' ? /superseded load/ : /was confirmed/);
+  expect((await new World(seed).run()).violations).toEqual([]);
+});
