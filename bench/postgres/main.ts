@@ -15,7 +15,7 @@ import { startPooler } from '../../test/servers/postgres-pooler.js';
 import { startRedis, until } from '../../test/servers/redis.js';
 import { median } from '../harness/index.js';
 
-const SAMPLES = 400;
+const SAMPLES = 300;
 const UPDATE = 'UPDATE rows SET version = version + 1 WHERE id = $1';
 
 const [postgres, redis] = await Promise.all([startPostgres(), startRedis()]);
@@ -73,8 +73,13 @@ async function latency(name: string, write: (id: number, commitBegins: () => voi
 
 async function latencies(): Promise<void> {
   console.log('\nCommit to invalid in every process');
-  await pool.query(`CREATE TABLE rows AS SELECT generate_series(0, ${SAMPLES}) AS id, 0 AS version;
-    ${triggerSql({ table: 'rows', tags: ['row:{id}'] })}`);
+  await pool.query(`CREATE TABLE rows AS SELECT generate_series(0, ${SAMPLES}) AS id, 0 AS version`);
+  await latency('floor: commit, invalidate, no outbox', async (id, commitBegins) => {
+    commitBegins();
+    await pool.query(UPDATE, [id]);
+    await cache.invalidate({ tags: [`row:${id}`] });
+  });
+  await pool.query(triggerSql({ table: 'rows', tags: ['row:{id}'] }));
   await latency('transaction helper', (id, commitBegins) =>
     writer.transaction((tx) => tx.client.query(UPDATE, [id]).then(commitBegins)),
   );
