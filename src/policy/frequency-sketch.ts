@@ -36,7 +36,7 @@ export class FrequencySketch {
   }
 
   private counter(hash: number, row: number): number {
-    const mixed = Math.imul(hash, MULTIPLIERS[row]);
+    const mixed = Math.imul(hash + row, MULTIPLIERS[row]);
     return (mixed ^ (mixed >>> 15)) & (8 * this.words.length - 1);
   }
 

@@ -8,8 +8,8 @@ export const NEVER_REUSED = 0;
 const MOST_RETURNS = 7;
 // Gaps are measured against the number of residents.
 /** A reuse this soon belongs to the same burst, and says little about popularity. */
-const BURST = 0.125;
-const LONG_GAP = 4;
+const BURST = 0.1;
+const LONG_GAP = 3;
 const FADING_GAP = 8;
 
 export function returnsOf(habit: number): number {

@@ -3,7 +3,7 @@ import { TICK_MASK } from './ticks.js';
 
 export const NOT_FOUND = -1;
 
-const KEYS_PER_RESIDENT = 3;
+const KEYS_PER_RESIDENT = 3.5;
 const WAYS = 4;
 /** A record is two words: `fingerprint (19 bits) | cost level (8) | habit (5)`, or 0 if empty, and the last read's tick. */
 const WORDS = 2;

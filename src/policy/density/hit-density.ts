@@ -23,7 +23,7 @@ import { TenantShield } from './tenant-shield.js';
 import { TICK_MASK } from './ticks.js';
 
 /** Residents that the hand offers for each eviction. */
-const SWEEP = 10;
+const SWEEP = 16;
 /** The hand stops after this many slots if it has any candidate, however many were free or shielded. */
 const LONGEST_SWEEP = 2048;
 /** The latest newcomers are candidates too, at doubling distances, so that a poor one leaves within a lap. */
@@ -31,12 +31,12 @@ const ARRIVALS = 1024;
 const ARRIVAL_STEP = 1;
 /** A newcomer that would displace more than this many average residents must be worth more than a victim. */
 const BULKY = 8;
-const MOST_SAMPLES = 4;
-const REFIT_SHARE = 0.125;
+const MOST_SAMPLES = 1;
+const REFIT_SHARE = 0.1;
 const REFIT_MIN = 32;
-const REFIT_AGE = 50;
+const REFIT_AGE = 40;
 const REFIT_MAX = 4096;
-const RETURN_FAVOUR = 0.4;
+const RETURN_FAVOUR = 0.5;
 const PROVEN_FAVOUR = 0.5;
 
 /** Above any score: a shielded resident goes only when there is no other. */

@@ -5,15 +5,17 @@ import { BAND_START, BANDS, bandOf } from './ticks.js';
 /** Before any evidence, a key is given this chance of a reuse each time its age grows e-fold. */
 const OPTIMISM = 0.5;
 /** How many reuses that guess is worth. */
-const OPTIMISM_WEIGHT = 0.25;
+const OPTIMISM_WEIGHT = 0.2;
 /** How many reuses the pooled rate is worth to one habit, so that a rare habit borrows from the others. */
-const POOL_WEIGHT = 3;
+const POOL_WEIGHT = 2;
+/** Reuses come in runs, which are longer in a larger cache, so there the pooled rate weighs more. */
+const POOL_WEIGHT_PER_RESIDENT = 0.004;
 /** Loops drift, so a band's pooled rate is at least this share of the younger band's. */
-const SPILL = 0.6;
+const SPILL = 0.5;
 /** What each return adds to a habit's expected rate, as a share of the pooled rate. */
-const RETURN_PRIOR = 0.25;
+const RETURN_PRIOR = 0.125;
 /** A cell is trusted no further than this many reuses, so that busy cells follow a change quickly. */
-const MOST_EVIDENCE = 48;
+const MOST_EVIDENCE = 32;
 const EXCESS_DECAY = 0.3;
 /** Quiet cells fade over this many ticks per resident. */
 const MEMORY = 64;
@@ -51,7 +53,7 @@ export class ReuseModel {
     const fade = Math.exp(-elapsed / (MEMORY * Math.max(residents, SMALL_CACHE)));
     this.pool(bands, residents);
     for (let habit = 0; habit < HABITS; habit++) {
-      this.estimate(habit, bands, fade);
+      this.estimate(habit, bands, POOL_WEIGHT + POOL_WEIGHT_PER_RESIDENT * residents, fade);
       this.rank(habit, bands);
     }
   }
@@ -68,11 +70,11 @@ export class ReuseModel {
     }
   }
 
-  private estimate(habit: number, bands: number, fade: number): void {
+  private estimate(habit: number, bands: number, poolWeight: number, fade: number): void {
     const { reuses, exposure } = this;
-    const priorTicks = POOL_WEIGHT / (1 + RETURN_PRIOR * returnsOf(habit));
+    const priorTicks = poolWeight / (1 + RETURN_PRIOR * returnsOf(habit));
     for (let band = 0, cell = habit * BANDS; band < bands; band++, cell++) {
-      hazards[band] = (reuses[cell] + POOL_WEIGHT) / (exposure[cell] + priorTicks / pooled[band]);
+      hazards[band] = (reuses[cell] + poolWeight) / (exposure[cell] + priorTicks / pooled[band]);
       const kept = reuses[cell] > MOST_EVIDENCE ? fade * (MOST_EVIDENCE / reuses[cell]) ** EXCESS_DECAY : fade;
       reuses[cell] *= kept;
       exposure[cell] *= kept;
