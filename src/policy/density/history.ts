@@ -1,7 +1,5 @@
 import type { ReuseModel } from './reuse-model.js';
-import { TICK_MASK } from './ticks.js';
-
-export const NOT_FOUND = -1;
+import { ticksSince } from './ticks.js';
 
 const KEYS_PER_RESIDENT = 3.5;
 const WAYS = 4;
@@ -24,14 +22,14 @@ export class History {
     this.words = new Int32Array(this.sets * SET_WORDS);
   }
 
-  /** The key's record, or `NOT_FOUND`. Now and then a stranger is taken for a known key, which costs only accuracy. */
-  find(hash: number): number {
+  /** The key's record, or `undefined`. Now and then a stranger is taken for a known key, which costs only accuracy. */
+  find(hash: number): number | undefined {
     const first = this.setOf(hash);
     const fingerprint = fingerprintOf(hash);
     for (let record = first; record < first + SET_WORDS; record += WORDS) {
       if (this.words[record] >>> FINGERPRINT_SHIFT === fingerprint) return record;
     }
-    return NOT_FOUND;
+    return undefined;
   }
 
   habit(record: number): number {
@@ -43,7 +41,7 @@ export class History {
   }
 
   age(record: number, now: number): number {
-    return (now - this.words[record + 1]) & TICK_MASK;
+    return ticksSince(this.words[record + 1], now);
   }
 
   forget(record: number): void {
@@ -56,19 +54,17 @@ export class History {
     this.words[record + 1] = lastRead;
   }
 
-  /** Tells the model that `ticks` have passed for all records, from a sample. Hashing has already shuffled them. */
-  expose(samples: number, ticks: number, now: number): void {
-    const share = (ticks * this.sets * WAYS) / samples;
-    for (let left = samples; left > 0; left--) {
-      const record = this.hand;
-      this.hand = record + WORDS === this.words.length ? 0 : record + WORDS;
-      if (this.words[record] !== 0) this.model.exposed(this.habit(record), this.age(record, now), share);
-    }
+  /** Tells the model that `ticks` have passed for all records, taking the next in turn to stand for them. */
+  expose(ticks: number, now: number): void {
+    const record = this.hand;
+    this.hand = record + WORDS === this.words.length ? 0 : record + WORDS;
+    if (this.words[record] === 0) return;
+    this.model.exposed(this.habit(record), this.age(record, now), ticks * this.sets * WAYS);
   }
 
   private leastPromising(first: number, now: number): number {
     let least = first;
-    let leastDensity = Infinity;
+    let leastDensity = 2 ** 20;
     for (let record = first; record < first + SET_WORDS; record += WORDS) {
       if (this.words[record] === 0) return record;
       const density = this.model.density(this.habit(record), this.age(record, now));

@@ -2,6 +2,10 @@ import { HABITS, returnsOf } from './habits.js';
 import { logOf } from './log-scale.js';
 import { BAND_START, BANDS, bandOf } from './ticks.js';
 
+// V8 folds a module's own constants into the hit path, but not imported ones.
+const ROW = BANDS;
+const CELLS = HABITS * ROW;
+
 /** Before any evidence, a key is given this chance of a reuse each time its age grows e-fold. */
 const OPTIMISM = 0.5;
 /** How many reuses that guess is worth. */
@@ -12,6 +16,7 @@ const POOL_WEIGHT = 2;
 const POOL_WEIGHT_PER_RESIDENT = 0.004;
 /** Loops drift, so a band's pooled rate is at least this share of the younger band's. */
 const SPILL = 0.5;
+const FIRST_SPILL = 8;
 /** What each return adds to a habit's expected rate, as a share of the pooled rate. */
 const RETURN_PRIOR = 0.125;
 /** A cell is trusted no further than this many reuses, so that busy cells follow a change quickly. */
@@ -20,6 +25,8 @@ const EXCESS_DECAY = 0.3;
 /** Quiet cells fade over this many ticks per resident. */
 const MEMORY = 64;
 const SMALL_CACHE = 500;
+/** Added to every density, in hits per turnover of the cache, so that hopeless entries differ only by size and cost. */
+const LEAST_HOPE = 0.02;
 
 /**
  * Learns, for each habit and age, how many hits a tick of residence will earn.
@@ -29,32 +36,32 @@ const SMALL_CACHE = 500;
  * best ratio of expected hits to expected stay over all the ages at which one could give up: its Gittins index.
  */
 export class ReuseModel {
-  private readonly reuses = new Float32Array(HABITS * BANDS);
-  private readonly exposure = new Float32Array(HABITS * BANDS);
-  private readonly densities = new Int16Array(HABITS * BANDS);
+  private readonly reuses = new Float32Array(CELLS);
+  private readonly exposure = new Float32Array(CELLS);
+  /** By `habit * BANDS + band`: the logarithm of the hits per tick. */
+  readonly densities = new Int16Array(CELLS);
 
   reused(habit: number, age: number): void {
-    const cell = habit * BANDS + bandOf(age);
-    this.reuses[cell]++;
+    this.reuses[habit * ROW + bandOf(age)]++;
   }
 
   exposed(habit: number, age: number, ticks: number): void {
-    this.exposure[habit * BANDS + bandOf(age)] += ticks;
+    this.exposure[habit * ROW + bandOf(age)] += ticks;
   }
 
   /** The logarithm of the hits per tick. */
   density(habit: number, age: number): number {
-    return this.densities[habit * BANDS + bandOf(age)];
+    return this.densities[habit * ROW + bandOf(age)];
   }
 
-  /** Recomputes the densities for ages up to twice `oldest`, and lets `elapsed` ticks wear on the evidence. */
+  /** Recomputes the densities for ages up to twice the `oldest` possible, and lets `elapsed` ticks wear on the evidence. */
   refit(residents: number, oldest: number, elapsed: number): void {
-    const bands = Math.min(BANDS, bandOf(oldest) + 5);
+    const bands = oldest < BAND_START[BANDS - 5] ? bandOf(oldest) + 5 : BANDS;
     const fade = Math.exp(-elapsed / (MEMORY * Math.max(residents, SMALL_CACHE)));
     this.pool(bands, residents);
     for (let habit = 0; habit < HABITS; habit++) {
       this.estimate(habit, bands, POOL_WEIGHT + POOL_WEIGHT_PER_RESIDENT * residents, fade);
-      this.rank(habit, bands);
+      this.rank(habit, bands, LEAST_HOPE / residents);
     }
   }
 
@@ -62,18 +69,18 @@ export class ReuseModel {
     for (let band = 0; band < bands; band++) {
       let reuses = OPTIMISM_WEIGHT;
       let exposure = (OPTIMISM_WEIGHT * (BAND_START[band] + residents)) / OPTIMISM;
-      for (let cell = band; cell < HABITS * BANDS; cell += BANDS) {
+      for (let cell = band; cell < CELLS; cell += ROW) {
         reuses += this.reuses[cell];
         exposure += this.exposure[cell];
       }
-      pooled[band] = Math.max(reuses / exposure, band === 0 ? 0 : SPILL * pooled[band - 1]);
+      pooled[band] = Math.max(reuses / exposure, band < FIRST_SPILL ? 0 : SPILL * pooled[band - 1]);
     }
   }
 
   private estimate(habit: number, bands: number, poolWeight: number, fade: number): void {
     const { reuses, exposure } = this;
     const priorTicks = poolWeight / (1 + RETURN_PRIOR * returnsOf(habit));
-    for (let band = 0, cell = habit * BANDS; band < bands; band++, cell++) {
+    for (let band = 0, cell = habit * ROW; band < bands; band++, cell++) {
       hazards[band] = (reuses[cell] + poolWeight) / (exposure[cell] + priorTicks / pooled[band]);
       const kept = reuses[cell] > MOST_EVIDENCE ? fade * (MOST_EVIDENCE / reuses[cell]) ** EXCESS_DECAY : fade;
       reuses[cell] *= kept;
@@ -82,7 +89,7 @@ export class ReuseModel {
   }
 
   /** From the oldest band down, each band absorbs the following spans for as long as they raise its ratio. */
-  private rank(habit: number, bands: number): void {
+  private rank(habit: number, bands: number, floor: number): void {
     let spans = 0;
     for (let band = bands - 1; band >= 0; band--) {
       let hits = -Math.expm1(-hazards[band] * (BAND_START[band + 1] - BAND_START[band]));
@@ -94,7 +101,7 @@ export class ReuseModel {
       }
       spanHits[spans] = hits;
       spanStay[spans++] = stay;
-      this.densities[habit * BANDS + band] = logOf(hits / stay);
+      this.densities[habit * ROW + band] = logOf(hits / stay + floor);
     }
   }
 }

@@ -9,11 +9,19 @@ const STREAK = 3;
 /** Decides whose reused entries a tenant's newcomer must leave alone. */
 export class TenantShield {
   private readonly arrivals = new Int32Array(RECENT).fill(-1);
+  private intruder = 0;
+  private returned = false;
   private next = 0;
   private latest = -1;
   private streak = 0;
   private recent = new Uint8Array(0);
   private held = new Float64Array(0);
+
+  /** Names whom the next evictions make room for, and whether that key has been here before. */
+  expect(intruder: number, returned: boolean): void {
+    this.intruder = intruder;
+    this.returned = returned;
+  }
 
   arrived(tenant: number): void {
     if (tenant >= this.recent.length) {
@@ -38,8 +46,10 @@ export class TenantShield {
    * A flood of new keys takes none of the owner's reused entries. A key that was evicted and is wanted again shows
    * that its tenant lacks room, and may take from an owner that holds more.
    */
-  protects(owner: number, intruder: number, intruderReturned: boolean): boolean {
-    return this.floods(intruder, owner) && !(intruderReturned && this.held[owner] > this.held[intruder]);
+  protects(owner: number): boolean {
+    const { intruder } = this;
+    if (owner === intruder || !this.floods(intruder, owner)) return false;
+    return !(this.returned && this.held[owner] > this.held[intruder]);
   }
 
   private floods(intruder: number, owner: number): boolean {

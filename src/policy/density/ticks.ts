@@ -1,5 +1,13 @@
 // The policy's time is a count of hits and insertions. It wraps, which at worst makes one long-idle entry look young.
-export const TICK_MASK = 2 ** 30 - 1;
+const TICK_MASK = 2 ** 30 - 1;
+
+export function nextTick(now: number): number {
+  return (now + 1) & TICK_MASK;
+}
+
+export function ticksSince(then: number, now: number): number {
+  return (now - then) & TICK_MASK;
+}
 
 /** Ages fall into bands of a quarter of an octave. */
 export const BANDS = 116;
