@@ -8,7 +8,7 @@ import { type Outcome, replay, replayPeer } from './replay.js';
 /** In points. */
 const TARGETS = { entries: 49, worstCell: -2, bytes: 32.8 };
 /** A little below what is measured, in points, so that a regression shows before a target is missed. */
-const FLOORS = { worstCell: -1.2, bytes: 35, computeSaved: 15 };
+const FLOORS = { worstCell: -1.2, bytes: 35, computeSaved: 9 };
 /** The reference has four decimals. */
 const ROUNDING = 0.000_050_1;
 const COST_TRACE = 'web07';

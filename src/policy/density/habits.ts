@@ -10,7 +10,6 @@ const MOST_RETURNS = 7;
 /** A reuse this soon belongs to the same burst, and says little about popularity. */
 const BURST = 0.1;
 const LONG_GAP = 3;
-const FADING_GAP = 8;
 
 export function returnsOf(habit: number): number {
   return habit >> 2;
@@ -24,7 +23,6 @@ export function isBurst(gap: number, residents: number): boolean {
 export function nextHabit(habit: number, gap: number, residents: number): number {
   const returns = returnsOf(habit);
   if (isBurst(gap, residents)) return returns === 0 ? 1 : returns << 2;
-  if (gap > FADING_GAP * residents && returns > 1) return ((returns - 1) << 2) | 3;
   const length = gap < residents ? 1 : gap < LONG_GAP * residents ? 2 : 3;
   return (Math.min(returns + 1, MOST_RETURNS) << 2) | length;
 }

@@ -1,7 +1,7 @@
 import type { ReuseModel } from './reuse-model.js';
 import { ticksSince } from './ticks.js';
 
-const KEYS_PER_RESIDENT = 3.5;
+const KEYS_PER_RESIDENT = 3.75;
 const WAYS = 4;
 /** A record is two words: `fingerprint (19 bits) | cost level (8) | habit (5)`, or 0 if empty, and the last read's tick. */
 const WORDS = 2;

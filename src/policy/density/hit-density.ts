@@ -17,7 +17,7 @@ const BULKY = 8;
 const REFIT_SHARE = 0.1;
 const REFIT_MIN = 32;
 const REFIT_AGE = 40;
-const REFIT_MAX = 4096;
+const REFIT_MAX = 2048;
 
 /**
  * The default policy. Of a few candidates it evicts the one with the least expected saving for the room it takes:

@@ -7,20 +7,20 @@ const ROW = BANDS;
 const CELLS = HABITS * ROW;
 
 /** Before any evidence, a key is given this chance of a reuse each time its age grows e-fold. */
-const OPTIMISM = 0.5;
+const OPTIMISM = 0.6;
 /** How many reuses that guess is worth. */
-const OPTIMISM_WEIGHT = 0.2;
+const OPTIMISM_WEIGHT = 0.3;
 /** How many reuses the pooled rate is worth to one habit, so that a rare habit borrows from the others. */
-const POOL_WEIGHT = 2;
+const POOL_WEIGHT = 1;
 /** Reuses come in runs, which are longer in a larger cache, so there the pooled rate weighs more. */
-const POOL_WEIGHT_PER_RESIDENT = 0.004;
+const POOL_WEIGHT_PER_RESIDENT = 0.002;
 /** Loops drift, so a band's pooled rate is at least this share of the younger band's. */
-const SPILL = 0.5;
-const FIRST_SPILL = 8;
+const SPILL = 0.65;
+const WIDE_BAND = 8;
 /** What each return adds to a habit's expected rate, as a share of the pooled rate. */
 const RETURN_PRIOR = 0.125;
 /** A cell is trusted no further than this many reuses, so that busy cells follow a change quickly. */
-const MOST_EVIDENCE = 32;
+const MOST_EVIDENCE = 20;
 const EXCESS_DECAY = 0.3;
 /** Quiet cells fade over this many ticks per resident. */
 const MEMORY = 64;
@@ -67,13 +67,14 @@ export class ReuseModel {
 
   private pool(bands: number, residents: number): void {
     for (let band = 0; band < bands; band++) {
-      let reuses = OPTIMISM_WEIGHT;
-      let exposure = (OPTIMISM_WEIGHT * (BAND_START[band] + residents)) / OPTIMISM;
+      // The youngest bands are narrow and gather little exposure, so there the guess must weigh less.
+      let reuses = OPTIMISM_WEIGHT * Math.min(1, ((band + 1) / WIDE_BAND) ** 2);
+      let exposure = (reuses * (BAND_START[band] + residents)) / OPTIMISM;
       for (let cell = band; cell < CELLS; cell += ROW) {
         reuses += this.reuses[cell];
         exposure += this.exposure[cell];
       }
-      pooled[band] = Math.max(reuses / exposure, band < FIRST_SPILL ? 0 : SPILL * pooled[band - 1]);
+      pooled[band] = Math.max(reuses / exposure, band < WIDE_BAND ? 0 : SPILL * pooled[band - 1]);
     }
   }
 

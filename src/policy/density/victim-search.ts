@@ -2,7 +2,7 @@ import { NONE } from '../queues.js';
 import { Candidate, type Residents } from './residents.js';
 
 /** Slots that the hand passes in a search. */
-const SWEEP = 16;
+const SWEEP = 24;
 /** It goes on while it has found only shielded residents, but no further than this. */
 const LONGEST_SWEEP = 2048;
 const ARRIVALS = 1024;
