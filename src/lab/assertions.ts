@@ -1,6 +1,6 @@
 import type { Plan } from './manifest/plan.js';
 import { type Assertion, claimsSafety } from './manifest/schema.js';
-import { type AssertionResult, type ConfigResult, variantsOf } from './results.js';
+import { type AssertionResult, type ConfigResult, unsafeAnswers, variantsOf } from './results.js';
 
 /** One value, or one for each distinct outcome of a request event. */
 function valuesOf({ requestId, cohortId, field }: Assertion, result: ConfigResult, plan: Plan): unknown[] {
@@ -35,7 +35,7 @@ function check(assertion: Assertion, result: ConfigResult, plan: Plan): Assertio
 }
 
 function checkSafety({ config, metrics, outcomes }: ConfigResult, plan: Plan): AssertionResult {
-  const unsafe = metrics.unsafeHits + metrics.unsafeSharedLoads;
+  const unsafe = unsafeAnswers({ metrics });
   const first = unsafe === 0 ? -1 : outcomes.findIndex((outcome) => variantsOf(outcome).some(({ safe }) => !safe));
   return {
     id: `no-unsafe-answer:${config.id}`,

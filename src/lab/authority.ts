@@ -1,3 +1,4 @@
+import type { Plan } from './manifest/plan.js';
 import { REVISION_FIELDS, type Resource } from './manifest/schema.js';
 
 /** A resource as it was between two mutations. */
@@ -18,18 +19,19 @@ export interface Row {
 
 /** The source of truth. The cache can ask it, and never changes it. */
 export class Authority {
-  private readonly rows = new Map<string, Row>();
+  /** In the manifest's order. */
+  readonly rows: readonly Row[];
   private readonly revisions = new Map<string, number>();
 
-  constructor(resources: readonly Resource[]) {
-    for (const resource of resources) {
+  constructor(private readonly plan: Plan) {
+    this.rows = plan.manifest.resources.map((resource) => {
       const current = { resource, serial: 0, revision: this.revisionOf(resource) };
-      this.rows.set(resource.id, { current, loads: 0, crashesNext: false });
-    }
+      return { current, loads: 0, crashesNext: false };
+    });
   }
 
   row(id: string): Row {
-    return this.rows.get(id) as Row;
+    return this.rows[this.plan.resourceIndex.get(id) as number];
   }
 
   mutate(id: string, patch: object): void {

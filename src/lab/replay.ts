@@ -18,6 +18,7 @@ import { Tally } from './tally.js';
 export type OnProgress = (answered: number) => void;
 
 const STEPS_PER_PROGRESS = 4096;
+const REQUESTS_PER_STEP = 64;
 /** Processes on a store start this long before the first event: a new epoch confirms nothing for a lease. */
 const JOINING_MS = 2 * LEASE_MS;
 
@@ -29,6 +30,7 @@ export class Replay {
   private readonly origin: Origin;
   private readonly tally: Tally;
   private readonly services: Service[];
+  private played = 0;
   private requestEvents = 0;
   /** Reads, event deliveries and reconciliations under way. */
   private pending = 0;
@@ -40,7 +42,7 @@ export class Replay {
     private readonly config: Config,
     private readonly onProgress: OnProgress,
   ) {
-    this.authority = new Authority(plan.manifest.resources);
+    this.authority = new Authority(plan);
     this.origin = new Origin(this.clock, plan, config);
     this.tally = new Tally(plan, config);
     const store = config.sharedStore ? simulatedStore(this.server) : undefined;
@@ -49,20 +51,8 @@ export class Replay {
   }
 
   async run(): Promise<ConfigResult> {
-    const { clock, plan, config, tally, services, origin } = this;
-    // The clock starts with the first event, so that times since 1970 lose no precision.
-    const start = plan.events.at(0)?.at ?? 0;
-    const lead = config.sharedStore ? JOINING_MS : 0;
-    let played = 0;
-    await stepByStep(() => {
-      const event = plan.events.at(played);
-      // The engine's background timers would go on for ever.
-      if (event === undefined) return (this.pending > 0 || origin.running > 0) && clock.step();
-      if (clock.stepTowards(event.at - start + lead, event.kind === 'request')) return true;
-      this.play(event);
-      played++;
-      return true;
-    });
+    const { config, tally, services, origin } = this;
+    await stepByStep(() => this.step());
     if (this.pending > 0) throw new Error(`The engine left ${this.pending} calls unanswered.`);
 
     const events = services.map((service) => service.events.stats());
@@ -76,6 +66,26 @@ export class Replay {
       },
     );
     return { config, metrics, outcomes: tally.outcomes, cohorts: tally.cohorts };
+  }
+
+  /** Goes on until promises have to settle. Returns `false` at the end. */
+  private step(): boolean {
+    const { clock, config } = this;
+    const { events } = this.plan;
+    for (let batched = 0; batched < REQUESTS_PER_STEP; batched++) {
+      const event = events.at(this.played);
+      // The engine's background timers would go on for ever.
+      if (event === undefined) return batched > 0 || ((this.pending > 0 || this.origin.running > 0) && clock.step());
+      // The clock starts with the first event, so that times since 1970 lose no precision.
+      const at = event.at - events[0].at + (config.sharedStore ? JOINING_MS : 0);
+      if (clock.stepTowards(at, event.kind === 'request')) return true;
+      this.played++;
+      this.play(event);
+      if (config.sharedStore || event.kind !== 'request') return true;
+      // With no store, a read has its answer or its load when the call returns: only the news of it is yet to come.
+      clock.runImmediates();
+    }
+    return true;
   }
 
   private play(event: LabEvent): void {
@@ -124,13 +134,14 @@ export class Replay {
       throw badManifest(`With the request ${quoted(event.id)}, over ${limit} would wait at once; spread them in time.`);
     }
     const index = this.requestEvents++;
-    const row = this.authority.row(event.resourceId);
+    const row = this.authority.rows[this.plan.resourceOf[index]];
     const cohort = tally.cohorts[this.plan.cohortOf[index]];
     const asking: Asking = { event, index, cohort, row, truth: row.current, askedAt: clock.now(), beganLoad: false };
     const service = this.serviceFor(event);
+    let waits = true;
     const answered = (detailed: Detailed<Answer>): void => {
       if (detailed.outcome === 'stale-if-error') service.fellBack();
-      tally.answered(asking, detailed, clock.now());
+      tally.answered(asking, detailed, waits ? clock.now() : asking.askedAt);
       this.finish();
     };
     const failed = (error: Error): void => {
@@ -139,7 +150,9 @@ export class Replay {
       asking.beganLoad = false;
       this.finish();
     };
+    const { waiters } = service;
     for (let sent = 0; sent < event.count; sent++) service.read(asking).then(answered, failed);
+    waits = this.config.sharedStore === true || service.waiters > waiters;
   }
 
   private async reconcile(service: Service): Promise<void> {

@@ -119,6 +119,10 @@ export function isHit({ decision, coalesced }: Pick<Outcome, 'decision' | 'coale
   );
 }
 
+export function unsafeAnswers({ metrics }: Pick<ConfigResult, 'metrics'>): number {
+  return metrics.unsafeHits + metrics.unsafeSharedLoads;
+}
+
 /** Every distinct outcome of one request event. */
 export function variantsOf(outcome: Outcome): readonly Outcome[] {
   return outcome.others === undefined ? [outcome] : [outcome, ...outcome.others];

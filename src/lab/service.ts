@@ -99,6 +99,11 @@ export class Service {
     return this.answers.getDetailed(this.keyOf(asking.event, asking.truth), { context: asking });
   }
 
+  /** Reads that are waiting for a load. */
+  get waiters(): number {
+    return coreOf(this.answers, 'lab').waiters;
+  }
+
   fellBack(): void {
     this.teaching?.discountFallback();
   }

@@ -24,23 +24,25 @@ export interface Plan {
   readonly requestIndex: ReadonlyMap<string, number>;
   /** In the order of their first requests. */
   readonly cohortIndex: ReadonlyMap<string, number>;
-  /** For each request event, its cohort's index. */
+  readonly resourceIndex: ReadonlyMap<string, number>;
+  /** For each request event, the index of its resource and of its cohort. */
+  readonly resourceOf: Int32Array;
   readonly cohortOf: Int32Array;
   readonly totalRequests: number;
   readonly hasCrashes: boolean;
 }
 
-function uniqueIds(name: string, items: readonly { id: string }[], problems: Problems): Set<string> {
-  const ids = new Set<string>();
+function indexIds(name: string, items: readonly { id: string }[], problems: Problems): Map<string, number> {
+  const ids = new Map<string, number>();
   items.forEach(({ id }, index) => {
     if (ids.has(id)) problems.add(`${name}[${index}].id`, `expected a new id, found ${quoted(id)} again`);
-    ids.add(id);
+    ids.set(id, index);
   });
   return ids;
 }
 
-function checkResources({ resources, events, leaseMs }: Manifest, hasCrashes: boolean, problems: Problems): void {
-  const ids = uniqueIds('resources', resources, problems);
+function checkResources({ manifest, resourceIndex: ids, hasCrashes }: Plan, problems: Problems): void {
+  const { resources, events, leaseMs } = manifest;
   let slowest = resources.reduce((most, { originLatencyMs }) => Math.max(most, originLatencyMs), 0);
   events.forEach((event, index) => {
     if ('resourceId' in event && !ids.has(event.resourceId))
@@ -95,6 +97,8 @@ export function planOf(manifest: Manifest): Plan {
   const requests = events.filter(isRequest);
   const requestIndex = new Map<string, number>();
   const cohortIndex = new Map<string, number>();
+  const resourceIndex = indexIds('resources', manifest.resources, problems);
+  const resourceOf = new Int32Array(requests.length).map((_, at) => resourceIndex.get(requests[at].resourceId) ?? -1);
   const cohortOf = new Int32Array(requests.length);
   let totalRequests = 0;
   requests.forEach((request, index) => {
@@ -107,13 +111,24 @@ export function planOf(manifest: Manifest): Plan {
     totalRequests += request.count;
   });
   const hasCrashes = events.some(({ kind }) => kind === 'crash-next-fill');
-  const plan = { manifest, events, requests, requestIndex, cohortIndex, cohortOf, totalRequests, hasCrashes };
+  const plan = {
+    manifest,
+    events,
+    requests,
+    requestIndex,
+    cohortIndex,
+    resourceIndex,
+    resourceOf,
+    cohortOf,
+    totalRequests,
+    hasCrashes,
+  };
   const { assertions = [] } = manifest;
 
   checkSize(plan, problems);
-  checkResources(manifest, hasCrashes, problems);
-  uniqueIds('configs', manifest.configs, problems);
-  uniqueIds('assertions', assertions, problems);
+  checkResources(plan, problems);
+  indexIds('configs', manifest.configs, problems);
+  indexIds('assertions', assertions, problems);
   for (const [index, assertion] of assertions.entries())
     checkAssertion(assertion, `assertions[${index}]`, plan, problems);
   problems.raise();

@@ -2,7 +2,14 @@
 import { formatCount, formatPercent } from '../../report/numbers.js';
 import type { Table } from '../../report/table.js';
 import { claimsSafety } from '../manifest/schema.js';
-import { type AssertionResult, type ConfigResult, type Metrics, type Outcome, variantsOf } from '../results.js';
+import {
+  type AssertionResult,
+  type ConfigResult,
+  type Metrics,
+  type Outcome,
+  unsafeAnswers,
+  variantsOf,
+} from '../results.js';
 import type { Findings } from '../run.js';
 
 const MOST_UNSAFE_ROWS = 100;
@@ -130,7 +137,7 @@ export function unsafeTable({ plan, results }: Findings): { table: Table; note: 
   const rows: (string | number)[][] = [];
   let all = 0;
   const claimantsFirst = results.toSorted((a, b) => Number(claimsSafety(b.config)) - Number(claimsSafety(a.config)));
-  for (const { config, outcomes } of claimantsFirst) {
+  for (const { config, outcomes } of claimantsFirst.filter(unsafeAnswers)) {
     outcomes.forEach((first, index) => {
       for (const outcome of variantsOf(first)) {
         if (outcome.safe || ++all > MOST_UNSAFE_ROWS) continue;

@@ -1,7 +1,7 @@
 // The page's timeline: a lane per config, a mark per request event, and the details that each mark links to.
 import { type Content, formatCount, type Html, html, htmlTable } from '../../report/index.js';
 import type { LabEvent } from '../manifest/schema.js';
-import { type Outcome, variantsOf } from '../results.js';
+import { type Outcome, unsafeAnswers, variantsOf } from '../results.js';
 import type { Findings } from '../run.js';
 import { reasonOf, requestTable, verdictOf } from './tables.js';
 
@@ -48,8 +48,9 @@ interface Column {
 function chooseRequests({ plan, results }: Findings): Set<number> {
   const most = Math.min(MOST_REQUESTS, Math.floor(MOST_MARKS / results.length), plan.requests.length);
   const chosen = new Set<number>();
-  for (let index = 0; index < plan.requests.length && chosen.size < most; index++) {
-    if (results.some(({ outcomes }) => variantsOf(outcomes[index]).some(({ safe }) => !safe))) chosen.add(index);
+  const suspects = results.filter(unsafeAnswers);
+  for (let index = 0; suspects.length > 0 && index < plan.requests.length && chosen.size < most; index++) {
+    if (suspects.some(({ outcomes }) => variantsOf(outcomes[index]).some(({ safe }) => !safe))) chosen.add(index);
   }
   for (let index = 0; chosen.size < most; index++) chosen.add(index);
   return chosen;
