@@ -96,6 +96,12 @@ describe('metrics', () => {
     expect(metrics).toMatchObject({ originCalls: 551, errors: 50, latencyMs: { max: 60_001 } });
   });
 
+  test('more loads than the heap could hold are refused before they begin', async () => {
+    await expect(replay([ask(0, 'flood', { count: 600_000 })], { singleflight: false })).rejects.toThrow(
+      'over 500,000 loads',
+    );
+  });
+
   test('no events give zeros', async () => {
     expect((await replay([])).metrics).toMatchObject({ requests: 0, computeSavedRatio: 0, latencyMs: { p99: 0 } });
   });

@@ -19,6 +19,7 @@ export type OnProgress = (answered: number) => void;
 
 const STEPS_PER_PROGRESS = 4096;
 const REQUESTS_PER_STEP = 64;
+const MAX_LOADS = 500_000;
 /** Processes on a store start this long before the first event: a new epoch confirms nothing for a lease. */
 const JOINING_MS = 2 * LEASE_MS;
 
@@ -129,10 +130,7 @@ export class Replay {
   private request(event: RequestEvent): void {
     const { clock, tally } = this;
     this.pending += event.count;
-    if (this.pending > MAX_CONCURRENT) {
-      const limit = formatCount(MAX_CONCURRENT);
-      throw badManifest(`With the request ${quoted(event.id)}, over ${limit} would wait at once; spread them in time.`);
-    }
+    this.checkCrowd(event);
     const index = this.requestEvents++;
     const row = this.authority.rows[this.plan.resourceOf[index]];
     const cohort = tally.cohorts[this.plan.cohortOf[index]];
@@ -153,6 +151,15 @@ export class Replay {
     const { waiters } = service;
     for (let sent = 0; sent < event.count; sent++) service.read(asking).then(answered, failed);
     waits = this.config.sharedStore === true || service.waiters > waiters;
+  }
+
+  /** Beyond these limits the process would run out of heap: a waiter takes about 2 KB of it, and a load 5. */
+  private checkCrowd({ id, count }: RequestEvent): void {
+    const loads = this.origin.running + (this.config.singleflight ? 1 : count);
+    if (this.pending <= MAX_CONCURRENT && loads <= MAX_LOADS) return;
+    const excess = loads > MAX_LOADS ? `${formatCount(MAX_LOADS)} loads` : `${formatCount(MAX_CONCURRENT)} requests`;
+    const where = `In the config ${quoted(this.config.id)}, with the request ${quoted(id)}`;
+    throw badManifest(`${where}, over ${excess} could be under way at once; spread them in time.`);
   }
 
   private async reconcile(service: Service): Promise<void> {

@@ -1,3 +1,4 @@
+import { readFileSync } from 'node:fs';
 import { expect, test } from 'vitest';
 import { ask, manifest, mutate } from '../../src/lab/lab.fixture.js';
 import { lab, MARKED_UP, MARKUP, REPORTS } from './command.fixture.js';
@@ -48,4 +49,9 @@ test("a manifest's text stays text in Markdown and in the terminal", () => {
   expect(read('r.md')).not.toMatch(/(?<!\\)[<[]|^# h|script\\>\|/m);
   expect(stdout).toContain('\\u001b[2J');
   expect(stdout).not.toContain('\x1b');
+});
+
+test("the manual's manifest passes its self-test", () => {
+  const [, example] = /```json\n(.*?)```/s.exec(readFileSync('docs/lab.md', 'utf8')) ?? [];
+  expect(lab(['--self-test'], example).stdout).toContain('Assertions: 2 of 2 passed');
 });
