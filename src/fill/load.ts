@@ -78,6 +78,8 @@ export class Load implements LoadContext {
     const { engine } = core;
     if (previous?.kind !== 'value' || core.staleSince(partition, request.parts, previous) === GONE) return undefined;
     if (engine.hasMemory && engine.trust(engine.clock.now(), 0) !== 'held') return undefined;
+    // Without a local log it was last checked before any waiter joined, so to each of them this is a past load.
+    if (!engine.hasMemory) this.fill.begun = 0;
     if (inherit) this.note().inherit(previous);
     return core.handOut(previous);
   }
