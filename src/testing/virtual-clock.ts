@@ -1,4 +1,4 @@
-import type { Clock, Timer } from '../clock.js';
+import { type Clock, systemClock, type Timer } from '../clock.js';
 import { scramble } from '../identity/hash.js';
 import { checkOptionNames } from '../options/check.js';
 import { type Duration, parseDuration } from '../options/units.js';
@@ -22,7 +22,6 @@ export interface VirtualClockOptions {
 export class VirtualClock implements Clock {
   private time = 0;
   private state: number;
-  private deferred = 0;
   private readonly startedAt: number;
   private readonly timers = new TimerQueue();
 
@@ -47,11 +46,8 @@ export class VirtualClock implements Clock {
 
   /** No time passes, so the task runs without a call of `advance`. */
   defer(task: () => void): void {
-    this.deferred++;
-    afterMicrotasks(() => {
-      this.deferred--;
-      task();
-    });
+    // A tick that is queued from a microtask runs only once the microtask queue is empty.
+    void Promise.resolve().then(() => process.nextTick(task));
   }
 
   random(): number {
@@ -87,13 +83,7 @@ export class VirtualClock implements Clock {
   }
 
   /** Resolves when all that can happen without time or I/O has happened. */
-  async settle(): Promise<void> {
-    do await new Promise<void>(afterMicrotasks);
-    while (this.deferred > 0);
+  settle(): Promise<void> {
+    return new Promise((resolve) => systemClock.defer(resolve));
   }
-}
-
-/** A tick that is queued from a microtask runs only once the microtask queue is empty. */
-function afterMicrotasks(task: () => void): void {
-  void Promise.resolve().then(() => process.nextTick(task));
 }
