@@ -113,6 +113,7 @@ test.each([
   ['server-state', '/messages', { thread: { type: 'create' } }],
   ['hosted-tool', CHAT, { web_search_options: {} }],
   ['hosted-tool', CHAT, { model: 'gpt-4o-search-preview' }],
+  ['hosted-tool', '/responses', { model: 'o3-deep-research' }],
   ['hosted-tool', '/responses', { tools: [{ type: 'file_search' }] }],
   ['hosted-tool', '/responses', { tools: [{ type: 'never_heard_of' }] }],
   ['hosted-tool', '/messages', { tools: [{ type: 'web_search_20250305', name: 'web_search' }] }],
@@ -135,6 +136,7 @@ test("tools that the caller runs, and a tool call's arguments, are no reason to 
   const used = withPart({ type: 'tool_use', id: 'toolu_1', name: 'open', input: { file_id: 'f', image_url: 'u' } });
   expect(await post('/messages', { ...ASK, tools, ...used })).toBe(STORED);
   expect(await post('/responses', { ...ASK, store: false, previous_response_id: null })).toBe(STORED);
+  expect(await post(CHAT, { ...ASK, model: 'nousresearch/hermes-4-70b' })).toBe(STORED);
 });
 
 test('a caller can ask for a fresh answer, and other endpoints pass untouched', async () => {

@@ -138,6 +138,33 @@ test.each([
   expect(provider.requests).toHaveLength(calls);
 });
 
+test.each([undefined, 'billing'])('what a model was made with is identity (account: %s)', async (account) => {
+  const { openai, wrap } = await setUp({ account });
+  // As @openrouter/ai-sdk-provider and @ai-sdk/openai-compatible keep them.
+  const made = (settings, config = {}) => {
+    const model = Object.assign(openai().chat('gpt-4.1'), { settings });
+    Object.assign(model.config, config, { errorStructure: { toMessage: () => '' } });
+    return wrap(model);
+  };
+  const [first, second] = [1, 2].map((seed) => (body) => ({ ...body, seed }));
+  for (const hit of [false, true]) {
+    const models = [
+      made({}),
+      made({ reasoning: { effort: 'high' } }),
+      made({ reasoning: { effort: 'low' } }),
+      made({}, { extraBody: { stop: ['.'] } }),
+      made({}, { supportsStructuredOutputs: true }),
+      made({}, { transformRequestBody: first }),
+      made({}, { transformRequestBody: second }),
+    ];
+    for (const model of models) expect(statusOf(await model.doGenerate(CALL)) === HIT).toBe(hit);
+  }
+  const plugins = [{ id: 'web' }];
+  for (const model of [made({ plugins }), made({ extraBody: { plugins } }), made({}, { extraBody: { plugins } })]) {
+    expect(statusOf(await model.doGenerate(CALL))).toContain('hosted-tool');
+  }
+});
+
 test('it says why it bypasses', async () => {
   const { openai, wrap } = await setUp();
   const model = wrap(openai().responses('gpt-4.1'));

@@ -1,7 +1,9 @@
-// Whose account a model of the AI SDK calls. The SDK does not tell middleware, and two keys must share nothing.
+// Whose account a model of the AI SDK calls, and what the model itself adds to a call. The SDK tells middleware neither.
 import type { Clock } from '../../clock.js';
+import { Unencodable } from '../../identity/canonical.js';
+import { digestOf } from '../digest.js';
 import { identifyingHeaders } from './headers.js';
-import { fields } from './json.js';
+import { type Fields, fields } from './json.js';
 import { type HeaderRecord, type SdkModel, toHeaders } from './sdk.js';
 
 export class Accounts {
@@ -29,6 +31,10 @@ export class Accounts {
       model.modelId,
       visible ? [endpoint, identifyingHeaders(toHeaders(headers as HeaderRecord))] : null,
       this.declared ?? (hidden && this.tokenOf(hidden)),
+      fields(model).settings,
+      dataOf(config),
+      // Code that rewrites the request cannot be compared, whoever's account it is.
+      typeof config.transformRequestBody === 'function' && this.tokenOf(config.transformRequestBody),
     ];
   }
 
@@ -37,4 +43,22 @@ export class Accounts {
     this.tokens.set(holder, token);
     return token;
   }
+}
+
+/** The parameters that a model was made with, which it sends along with each call's. */
+export function builtInParameters(model: SdkModel): Fields[] {
+  const { settings, config } = fields(model);
+  return [settings, fields(settings).extraBody, fields(config).extraBody].map(fields);
+}
+
+/** Digests of the members of a `config` that are data. Its code, such as a schema for errors, is made anew each time. */
+function dataOf({ headers, ...config }: Fields): [name: string, digest: string][] {
+  return Object.entries(config).flatMap(([name, value]): [string, string][] => {
+    try {
+      return value === undefined || typeof value === 'function' ? [] : [[name, digestOf(value)]];
+    } catch (error) {
+      if (error instanceof Unencodable) return [];
+      throw error;
+    }
+  });
 }

@@ -22,7 +22,7 @@ const HOSTED = new Set([
 const CALLERS_TOOL = /^(function|custom|namespace|local_shell|apply_patch|(computer|bash|text_editor|memory)(_.*)?)$/;
 
 /** Models that search the web without being asked to. */
-const SEARCHING_MODEL = /search|:online$|(^|\/)(sonar|compound)/;
+const SEARCHING_MODEL = /(^|[^a-z])(re)?search|:online$|(^|\/)(sonar|compound)/;
 
 /** Looks at parameter names, in the spelling of the wire (`mcp_servers`) or of the AI SDK (`mcpServers`). */
 export function parameterBypass(parameters: Fields): ModelBypassReason | undefined {

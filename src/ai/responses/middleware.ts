@@ -5,7 +5,7 @@ import { checkType } from '../../options/check.js';
 import type { Scope } from '../../options/definition-options.js';
 import { Digest } from '../digest.js';
 import type { Who } from '../scope.js';
-import { Accounts } from './account.js';
+import { Accounts, builtInParameters } from './account.js';
 import { Broadcast } from './broadcast.js';
 import { batchBypass } from './eligibility.js';
 import type { Input } from './embeddings.js';
@@ -118,8 +118,8 @@ class ScopedCalls {
 
   async embed({ model, params }: EmbedCall<EmbeddingParams, EmbeddingResult>): Promise<EmbeddingResult> {
     const { values, ...settings } = params;
-    const dependent = Object.values(params.providerOptions ?? {}).map((options) => batchBypass(fields(options)));
-    const identity = await this.identify('embed', model, settings, dependent.find(isSet));
+    const parameters = [...Object.values(params.providerOptions ?? {}).map(fields), ...builtInParameters(model)];
+    const identity = await this.identify('embed', model, settings, parameters.map(batchBypass).find(isSet));
     if (typeof identity === 'string') return this.bypass(identity, () => model.doEmbed(params));
     let own: EmbeddingResult | undefined;
     const send = async (inputs: Input[], abortSignal: AbortSignal) => {

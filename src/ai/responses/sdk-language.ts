@@ -1,6 +1,7 @@
 // The middleware's loads for language models, and what makes one of their calls unfit to cache.
 import type { LoadContext } from '../../fill/load-context.js';
 import { publish } from '../../seams.js';
+import { builtInParameters } from './account.js';
 import type { Recorded } from './answers.js';
 import { Broadcast } from './broadcast.js';
 import { parameterBypass, samplingBypass, toolBypass } from './eligibility.js';
@@ -40,7 +41,7 @@ export function languageBypass(
   const providerOptions = Object.values(params.providerOptions ?? {}).map(fields);
   const stateless = providerOptions.some(({ store }) => store === false);
   return (
-    providerOptions.map(parameterBypass).find(isSet) ??
+    [...providerOptions, ...builtInParameters(model)].map(parameterBypass).find(isSet) ??
     toolBypass(model.modelId, params.tools) ??
     params.prompt.map((message) => partBypass(message, stateless)).find(isSet) ??
     samplingBypass(params.temperature, reusesSamples)
