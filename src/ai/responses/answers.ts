@@ -5,6 +5,7 @@ import { ignore } from '../../maybe.js';
 import { INTERNAL, type ReadSeams } from '../../seams.js';
 import type { RequestArgs, Who } from '../scope.js';
 import type { Listener } from './broadcast.js';
+import type { Stalls } from './stalls.js';
 import { COLLAPSED, decisionStatus, MISS } from './status.js';
 
 export interface Tokens {
@@ -46,6 +47,7 @@ export type Reply<Value, Live> = { readonly status: string } & (
 /** Resolves as soon as there is something to hand over. `onSaved` hears of an answer that this caller did not pay for. */
 export async function generate<Value extends Recorded, Live>(
   definition: AnswerDefinition,
+  stalls: Stalls,
   generation: Generation<Value>,
   onSaved: (tokens: Tokens) => void,
 ): Promise<Reply<Value, Live>> {
@@ -62,7 +64,11 @@ export async function generate<Value extends Recorded, Live>(
   };
   const read = async (signal: AbortSignal | undefined, seams?: ReadSeams): Promise<Reply<Value, Live>> => {
     const options = { signal, context, [INTERNAL]: seams };
-    const decision = await definition.getDetailed({ ...who, request }, options);
+    const args = stalls.keyFor(who, request);
+    const decision = await definition.getDetailed(args, options).catch((error: unknown) => {
+      if (signal?.aborted) stalls.gaveUpOn([args]);
+      throw error;
+    });
     const value = decision.value as Value;
     if (!paid && value !== undefined) onSaved(value.tokens);
     return { value, status: decisionStatus(decision, value?.flaw) };

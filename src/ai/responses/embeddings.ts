@@ -5,6 +5,7 @@ import type { MaybePromise } from '../../options/definition-options.js';
 import { digestOf } from '../digest.js';
 import type { RequestArgs, Who } from '../scope.js';
 import type { ModelBypassReason } from './options.js';
+import type { Stalls } from './stalls.js';
 import { HIT, MISS, PARTIAL } from './status.js';
 
 /** A text, or its token ids. */
@@ -53,12 +54,12 @@ export class EmbeddingCall<Vector> {
   constructor(private readonly request: EmbeddingRequest<Vector>) {}
 
   /** The vectors, or why the caller must send its request as it stands. */
-  async run(definition: EmbeddingDefinition): Promise<Embedded<Vector> | ModelBypassReason> {
+  async run(definition: EmbeddingDefinition, stalls: Stalls): Promise<Embedded<Vector> | ModelBypassReason> {
     const { who, settings, inputs, signal } = this.request;
     const argsList = inputs.map((input) => {
-      const request = digestOf([settings, input]);
-      this.inputs.set(request, input);
-      return { ...who, request };
+      const args = stalls.keyFor(who, digestOf([settings, input]));
+      this.inputs.set(args.request, input);
+      return args;
     });
     try {
       const stored = (await definition.getMany(argsList, { signal, context: this })) as Stored<Vector>[];
@@ -70,6 +71,7 @@ export class EmbeddingCall<Vector> {
         status: this.sent === 0 ? HIT : this.sent < this.inputs.size ? PARTIAL : MISS,
       };
     } catch (error) {
+      if (signal?.aborted) stalls.gaveUpOn(argsList);
       if (!(error instanceof BatchFailure)) throw error;
       // The input at fault may be one that this caller never sent.
       if (error.call !== this) return 'shared-batch-failed';

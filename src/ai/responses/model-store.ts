@@ -16,6 +16,7 @@ import {
   type ModelCacheOptions,
   type ModelCacheStats,
 } from './options.js';
+import { Stalls } from './stalls.js';
 import { bypassStatus } from './status.js';
 
 /** Of the stored values and of the digests that name them. */
@@ -31,6 +32,7 @@ export class ModelStore {
   readonly clock: Clock;
   private readonly answers: AnswerDefinition;
   private readonly embeddings: EmbeddingDefinition;
+  private readonly stalls: { readonly answers: Stalls; readonly embeddings: Stalls };
   private readonly saved = { input: 0, output: 0, embedding: 0 };
   private readonly bypasses: ModelCacheStats['bypasses'] = {};
 
@@ -61,18 +63,19 @@ export class ModelStore {
       loadMany: (argsList: RequestArgs[], ctx: BatchContext<Embedder>) => ctx.context.load(argsList, ctx.signal),
       revisions: revisions && ((_args, call) => call.askOnce(revisions)),
     });
+    this.stalls = { answers: new Stalls(this.answers), embeddings: new Stalls(this.embeddings) };
     this.clock = coreOf(this.answers, where).engine.clock;
   }
 
   generate<Value extends Recorded, Live>(generation: Generation<Value>): Promise<Reply<Value, Live>> {
-    return generate(this.answers, generation, ({ input, output }) => {
+    return generate(this.answers, this.stalls.answers, generation, ({ input, output }) => {
       this.saved.input += input;
       this.saved.output += output;
     });
   }
 
   async embed<Vector>(request: EmbeddingRequest<Vector>): Promise<Embedded<Vector> | ModelBypassReason> {
-    const embedded = await new EmbeddingCall(request).run(this.embeddings);
+    const embedded = await new EmbeddingCall(request).run(this.embeddings, this.stalls.embeddings);
     if (typeof embedded !== 'string') this.saved.embedding += embedded.tokensSaved;
     return embedded;
   }
