@@ -24,7 +24,7 @@ export type RagRevision = string | number | bigint;
 
 /** What the authorities hold now. Give a constant for one that the application does not have. */
 export interface RagRevisions {
-  /** The generation of the index. It must move when a document is added. */
+  /** The generation of the index. It must move when a document is added, restored or edited. */
   corpus: RagRevision;
   /** Of what this caller may read. It must move when access is granted. */
   permission: RagRevision;
