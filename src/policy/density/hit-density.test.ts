@@ -64,6 +64,16 @@ describe.each([{ maxEntries: 1000 }, { maxBytes: 100_000 }])("with %j, a quiet t
   });
 });
 
+test('a costly scan does not crowd out a tenant that has misses of its own', async () => {
+  const { read, held } = documents({ maxEntries: 1000 });
+  await read('busy', [...range(450), ...range(450)]);
+  for (const id of range(10_000, 1000)) {
+    await read('scanner', [id], { cost: 20_000 });
+    await read('busy', [id, id % 450]);
+  }
+  expect(held('busy', range(450))).toBe(450);
+});
+
 test('a thousand small, costly entries beat one large, cheap one', async () => {
   const { read, held } = documents({ maxBytes: 100_000 });
   await read('acme', range(1000), { size: 100, cost: 50 });

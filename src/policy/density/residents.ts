@@ -98,7 +98,7 @@ export class Residents {
 
   /** Makes `best` the least valuable of itself and the residents of the slots from `from` up to `to`. */
   compare(from: number, to: number, now: number, best: Candidate): void {
-    const { densities } = this.model;
+    const { densities, hopeless } = this.model;
     const perLevel = this.costs.expected(1);
     let least = best.score;
     let page = this.pages[from >> PAGE_BITS];
@@ -108,8 +108,10 @@ export class Residents {
       const state = page[at + STATE];
       if (state === 0) continue;
       const band = bandOf(ticksSince(page[at + LAST_READ], now));
-      const hits = densities[(state & HABIT) * ROW + band] + FAVOUR[state & (HABIT | PROVEN)];
-      let score = hits + perLevel * (state >>> 24) - ((state >> 8) & 0xffff);
+      const hits = densities[(state & HABIT) * ROW + band];
+      // No cost makes an entry worth keeping that nobody will read, or a costly scan would push out cheap, hot entries.
+      const cost = hits > hopeless ? perLevel * (state >>> 24) : 0;
+      let score = hits + FAVOUR[state & (HABIT | PROVEN)] + cost - ((state >> 8) & 0xffff);
       if (score >= least) continue;
       if ((state & HABIT) !== 0 && this.shield.protects(page[at + TENANT])) score += SHIELDED;
       if (score >= least) continue;

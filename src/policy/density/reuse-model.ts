@@ -16,16 +16,18 @@ const POOL_WEIGHT = 1;
 const POOL_WEIGHT_PER_RESIDENT = 0.002;
 /** Loops drift, so a band's pooled rate is at least this share of the younger band's. */
 const SPILL = 0.65;
+/** The first band that spans more than one tick. */
 const WIDE_BAND = 8;
 /** What each return adds to a habit's expected rate, as a share of the pooled rate. */
 const RETURN_PRIOR = 0.125;
 /** A cell is trusted no further than this many reuses, so that busy cells follow a change quickly. */
 const MOST_EVIDENCE = 20;
+/** The part of the excess, on a log scale, that one refit removes. */
 const EXCESS_DECAY = 0.3;
 /** Quiet cells fade over this many ticks per resident. */
 const MEMORY = 64;
 const SMALL_CACHE = 500;
-/** Added to every density, in hits per turnover of the cache, so that hopeless entries differ only by size and cost. */
+/** Added to every density, in hits per turnover of the cache, so that hopeless entries differ only by size. */
 const LEAST_HOPE = 0.02;
 
 /**
@@ -41,6 +43,9 @@ export class ReuseModel {
   /** By `habit * BANDS + band`: the logarithm of the hits per tick. */
   readonly densities = new Int16Array(CELLS);
 
+  /** A density up to this one is mostly `LEAST_HOPE`. */
+  hopeless = 0;
+
   reused(habit: number, age: number): void {
     this.reuses[habit * ROW + bandOf(age)]++;
   }
@@ -54,10 +59,11 @@ export class ReuseModel {
     return this.densities[habit * ROW + bandOf(age)];
   }
 
-  /** Recomputes the densities for ages up to twice the `oldest` possible, and lets `elapsed` ticks wear on the evidence. */
+  /** Recomputes the densities up to twice the `oldest` possible age, and wears the evidence by `elapsed` ticks. */
   refit(residents: number, oldest: number, elapsed: number): void {
     const bands = oldest < BAND_START[BANDS - 5] ? bandOf(oldest) + 5 : BANDS;
     const fade = Math.exp(-elapsed / (MEMORY * Math.max(residents, SMALL_CACHE)));
+    this.hopeless = logOf((1.5 * LEAST_HOPE) / residents);
     this.pool(bands, residents);
     for (let habit = 0; habit < HABITS; habit++) {
       this.estimate(habit, bands, POOL_WEIGHT + POOL_WEIGHT_PER_RESIDENT * residents, fade);
@@ -104,6 +110,8 @@ export class ReuseModel {
       spanStay[spans++] = stay;
       this.densities[habit * ROW + band] = logOf(hits / stay + floor);
     }
+    // A long run of hits can age an entry past every band before the next refit.
+    this.densities.fill(logOf(floor), habit * ROW + bands, (habit + 1) * ROW);
   }
 }
 

@@ -3,7 +3,9 @@ import { grown } from '../columns.js';
 const RECENT = 64;
 /** A tenant floods another when it has brought more than this many times as many of the recent newcomers. */
 const FLOOD = 4;
-/** It floods everyone when it has brought this many in a row, so that a scan is known from its start. */
+/** It floods everyone when it has brought more than this many of them, */
+const TORRENT = RECENT / 4;
+/** or this many in a row, so that a scan is known from its start. */
 const STREAK = 3;
 
 /** Decides whose reused entries a tenant's newcomer must leave alone. */
@@ -54,6 +56,7 @@ export class TenantShield {
 
   private floods(intruder: number, owner: number): boolean {
     if (intruder === this.latest && this.streak === STREAK) return true;
-    return intruder < this.recent.length && this.recent[intruder] > FLOOD * Math.max(1, this.recent[owner]);
+    if (intruder >= this.recent.length) return false;
+    return this.recent[intruder] > Math.min(TORRENT, FLOOD * Math.max(1, this.recent[owner]));
   }
 }
