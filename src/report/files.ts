@@ -5,7 +5,8 @@ import { SafehitError } from '../errors.js';
 
 export interface ReportFile {
   readonly path: string;
-  readonly content: string | Uint8Array;
+  /** An iterable suits a report too long for one string. */
+  readonly content: string | Uint8Array | Iterable<string>;
 }
 
 function cannotWrite(path: string, why: string, cause?: unknown): SafehitError<'SAFEHIT_REPORT_UNWRITABLE'> {
