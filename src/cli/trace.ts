@@ -33,7 +33,7 @@ const list = (text: string): string[] => [...new Set(text.split(',').map((item) 
 const parseSize = (text: string, flag: string): number => parseBytes(text.toUpperCase().replace('IB', 'B'), flag);
 
 function parseCount(text: string): number {
-  const match = /^([1-9]\d*(?:\.\d+)?(?:e\d+)?)([km]?)$/.exec(text.toLowerCase().replaceAll('_', ''));
+  const match = /^((?:[1-9]\d*|0)(?:\.\d+)?(?:e\d+)?)([km]?)$/.exec(text.toLowerCase().replaceAll('_', ''));
   const count = match === null ? 0 : Number((Number(match[1]) * MULTIPLES[match[2]]).toPrecision(15));
   if (Number.isSafeInteger(count) && count > 0) return count;
   throw new InvalidArgumentError('Give a whole number from 1 up, such as 250, 10k or 3M, without thousands commas.');

@@ -35,7 +35,7 @@ test('--json with capacities prints just the comparison', () => {
 
 test('a file, a pipe, gzip and a BOM give one result', () => {
   const long = skewedKeys(300_000, 50_000).join('\r\n');
-  const args = ['--capacity', '1k', '--policy', 'default'];
+  const args = ['--capacity', '0.001M', '--policy', 'default'];
   const expected = traceJson([scratchFile('keys', long), ...args]);
   expect(expected.requests).toBe(300_000);
   expect(traceJson(['-', ...args], gzipSync(`\ufeff${long}`))).toEqual(expected);

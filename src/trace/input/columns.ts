@@ -21,9 +21,13 @@ const FIELD_NAMES: Record<Field, readonly RegExp[]> = {
 };
 const SURE_KEY = /^(cache)?key$/;
 const LIKELY_KEY =
-  /^(id|(obj|object|item|block|page|resource)(id)?|lbn|lba|(request)?(url|uri|path)|sku|query|keyhash)$/;
+  /^(id|(obj|object|item|block|page|resource)(id)?|lbn|lba|(request)?(url|uri|path)|endpoint|sku|query|keyhash)$/;
 /** `user_id`, `productId` or `Order Key`, but not `valid`. */
 const NAMES_AN_ID = /([^a-zA-Z](id|ID|key|KEY)|[a-z _](Id|ID|Key))$/;
+/** Differs in every request, so as a key it would make any traffic look uncacheable. */
+const REQUESTS_OWN_ID = /^x?(req|request|trace|span|correlation|event|log|row)id$/;
+/** Tells reads from writes, in words that differ from one trace to the next. */
+const OPERATION = /^(op|operation|cmd|command|(http|request)?method)$/;
 
 const plain = (name: string): string => name.toLowerCase().replace(/[^a-z\d\u00c0-\uffff]/g, '');
 
@@ -53,7 +57,8 @@ function findAsked(names: readonly string[], asked: string, flag: string): numbe
   );
 }
 
-function guessKey(names: readonly string[], free: readonly number[]): number {
+function guessKey(names: readonly string[], unused: readonly number[]): number {
+  const free = unused.filter((index) => !REQUESTS_OWN_ID.test(plain(names[index])));
   const sure = free.filter((index) => SURE_KEY.test(plain(names[index])));
   const likely = free.filter((index) => LIKELY_KEY.test(plain(names[index])) || NAMES_AN_ID.test(names[index]));
   const candidates = [sure, likely, free].find((group) => group.length > 0) ?? [];
@@ -86,5 +91,9 @@ export function describeColumns(names: readonly string[], columns: Columns): str
     names[index] === String(index + 1) ? `column ${index + 1}` : quoted(names[index]);
   const key = `key from ${columns.key.map(label).join(' and ')}`;
   const fields = FIELDS.filter((field) => columns[field] >= 0).map((field) => `${field} from ${label(columns[field])}`);
-  return `Took the ${[key, ...fields].join(', ')}.${columns.tenant >= 0 ? ' Tenants share no keys.' : ''}`;
+  const sentences = [`Took the ${[key, ...fields].join(', ')}.`];
+  if (columns.tenant >= 0) sentences.push('Tenants share no keys.');
+  const operation = names.findIndex((name) => OPERATION.test(plain(name)));
+  if (operation >= 0) sentences.push(`Every row counts as a read, whatever ${label(operation)} says.`);
+  return sentences.join(' ');
 }

@@ -147,6 +147,12 @@ test.each([
   ['whole lines on request', 'a,b\na,c\na,b\n', { format: 'lines' }, [0, 1, 0]],
   ['a column by number', '1 7 10\n2 8 10\n3 7 10\n', { key: ['2'] }, [0, 1, 0]],
   ['a key of two columns', 'x,y\nab,c\na,bc\nab,c\n', { key: ['x', 'Y'] }, [0, 1, 0]],
+  [
+    "a key beside each request's own id",
+    'X-Request-ID,endpoint,status\nr1,/a,200\nr2,/b,200\nr3,/a,200\n',
+    {},
+    [0, 1, 0],
+  ],
   ['one id in two tenants', 'tenant,id\nx,1\ny,1\nx,1\n', {}, [0, 1, 0]],
   ['a nested member', '{"a":{"b":1}}\n{"a":{"b":2}}\n{"a":{"b":1}}', { key: ['a.b'] }, [0, 1, 0]],
   ['structured keys', '{"key":{"a":1,"b":2}}\n{"key":{"a":2}}\n{"key":{"b":2,"a":1}}', {}, [0, 1, 0]],
@@ -213,4 +219,12 @@ test.each([
   ['key,size\n', {}, /no requests/],
 ])('bad input %# is refused with its cause', async (content, options, message) => {
   await expect(read(content, options)).rejects.toThrow(message);
+});
+
+test('it says so when writes count as reads, and when the key may be the wrong column', async () => {
+  const notesOn = async (content) => (await read(content)).notes.join(' ');
+  expect(await notesOn('op,key\nset,a\nget,a\n')).toContain('Every row counts as a read, whatever "op" says.');
+  expect(await notesOn('1 17\n2 18\n3 17\n')).toContain('No key comes twice.');
+  expect(await notesOn(CLEAN)).not.toMatch(/twice|as a read/);
+  await expect(read('request_id,shard,target\nr1,1,a\nr2,2,a\n')).rejects.toThrow('any of "shard", "target"');
 });
