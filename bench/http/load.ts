@@ -12,11 +12,12 @@ export const FIELDS = {
   etag: '"5d41402abc4b2a76"',
 };
 
-const CONNECTIONS = 16;
+const CONNECTIONS = 100;
+const NEVER_WOKEN = new Int32Array(new SharedArrayBuffer(4));
 /** Work is counted in requests and CPU time, so that a busy machine makes a run longer and not different. */
 const BATCH = 400;
 const ROUND_CPU_MS = 40;
-const WARM_UP_CPU_MS = 700;
+const WARM_UP_CPU_MS = 800;
 
 export async function listen(server: Server): Promise<number> {
   server.keepAliveTimeout = 65_000;
@@ -24,18 +25,13 @@ export async function listen(server: Server): Promise<number> {
   return (server.address() as AddressInfo).port;
 }
 
-/** One request at a time on a kept connection, `total` in all. Every response must be a 200 of `size` bytes. */
-function drive(socket: Socket, port: number, size: number, total: number, first: number): Promise<unknown> {
+/** Sends one request on a kept connection. The response must be a 200 of `size` bytes. */
+function ask(socket: Socket, port: number, size: number, item: number): Promise<unknown> {
+  const fields = `Host: 127.0.0.1:${port}\r\nUser-Agent: bench\r\nAccept: */*\r\nConnection: keep-alive`;
+  socket.write(`GET /items/${item % URLS} HTTP/1.1\r\n${fields}\r\n\r\n`);
   return new Promise((resolve, reject) => {
-    let count = 0;
     let missing = 0;
-    const ask = (): void => {
-      const path = `/items/${(first + count) % URLS}`;
-      socket.write(
-        `GET ${path} HTTP/1.1\r\nHost: 127.0.0.1:${port}\r\nUser-Agent: bench\r\nAccept: */*\r\nConnection: keep-alive\r\n\r\n`,
-      );
-    };
-    const receive = (chunk: Buffer): void => {
+    socket.on('data', function receive(chunk: Buffer) {
       if (missing === 0) {
         const head = chunk.toString('latin1', 0, chunk.indexOf('\r\n\r\n') + 4);
         if (!head.startsWith('HTTP/1.1 200') || !head.toLowerCase().includes(`content-length: ${size}\r`)) {
@@ -44,13 +40,8 @@ function drive(socket: Socket, port: number, size: number, total: number, first:
         missing = head.length + size;
       }
       missing -= chunk.length;
-      if (missing > 0) return;
-      count++;
-      if (count < total) ask();
-      else resolve(socket.off('data', receive));
-    };
-    socket.on('data', receive);
-    ask();
+      if (missing === 0) resolve(socket.off('data', receive));
+    });
   });
 }
 
@@ -62,7 +53,12 @@ export async function startLoad(): Promise<() => void> {
     contender.on('data', async (order) => {
       const [port, size, total] = String(order).split(' ').map(Number);
       sockets ??= Array.from({ length: CONNECTIONS }, () => connect(port, '127.0.0.1').on('error', () => {}));
-      await Promise.all(sockets.map((socket, i) => drive(socket, port, size, total / CONNECTIONS, i * 3)));
+      for (let sent = 0; sent < total; sent += CONNECTIONS) {
+        const wave = sockets.map((socket, i) => ask(socket, port, size, sent + i));
+        // Asleep, so that the server works as a saturated one does, and does not pay to wake this process each time.
+        Atomics.wait(NEVER_WOKEN, 0, 0, 1);
+        await Promise.all(wave);
+      }
       contender.write('done');
     });
   });

@@ -9,7 +9,16 @@ import { INTERNAL, type ReadSeams } from '../seams.js';
 import { Filler, ownValidators, type Progress } from './fill.js';
 import { type Origin, OriginFailure, type OriginResponse } from './origin.js';
 import { discard } from './recording.js';
-import { type Body, generated, hitStatus, type Message, relayed, tailor, whole } from './rules/answers.js';
+import {
+  type Body,
+  generated,
+  hitStatus,
+  type Message,
+  relayed,
+  SMALL_BODY_BYTES,
+  tailor,
+  whole,
+} from './rules/answers.js';
 import type { Directives } from './rules/directives.js';
 import { type Profile, profileOf, type Role } from './rules/profile.js';
 import { type Audience, type CacheRequest, isSafe, Trait } from './rules/request.js';
@@ -139,7 +148,7 @@ export class ResponseCache {
     if (prepared === undefined || now < prepared.from || now >= prepared.from + 1000) {
       const age = ageOf(stored, now);
       const message = whole(stored, stored.body, age, hitStatus(stored, age), this.profile);
-      const wire = stored.status === 200 ? { server: undefined, head: undefined } : undefined;
+      const wire = stored.status === 200 ? { server: undefined, head: undefined, bytes: undefined } : undefined;
       prepared = { from: now - (age % 1000), message: { ...message, wire } };
       this.prepared.set(stored, prepared);
     }
@@ -279,8 +288,9 @@ function isReusable(head: StoredHead, asked: Directives, age: number): boolean {
 
 function weigh(stored: Stored): number {
   const text = Object.entries(stored?.fields ?? {}).reduce(
-    (sum, [name, value]) => sum + 2 * (name.length + value.length) + 64,
+    (sum, [name, value]) => sum + 3 * (name.length + value.length) + 64,
     0,
   );
-  return OVERHEAD_BYTES + text + (stored?.body.length ?? 0);
+  const length = stored?.body.length ?? 0;
+  return OVERHEAD_BYTES + text + (length <= SMALL_BODY_BYTES ? 2 * length : length);
 }

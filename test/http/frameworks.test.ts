@@ -224,8 +224,9 @@ test('a repeated hit has the same bytes as the first, and still obeys its own co
   const [first] = answers;
   expect(first).toMatch(/hit; ttl=60.*keep-alive.*page$/s);
   expect(answers).toEqual([first, first, first.slice(0, -4), expect.stringContaining('x-extra: 1'), first]);
-  socket.write('GET / HTTP/1.1\r\nHost: a\r\nConnection: close\r\n\r\n');
-  expect(await text(socket)).toContain('Connection: close');
+  const pipelined = 'GET / HTTP/1.1\r\nHost: a\r\n\r\n'.repeat(2);
+  socket.write(`${pipelined}GET / HTTP/1.1\r\nHost: a\r\nConnection: close\r\n\r\n`);
+  expect(await text(socket)).toBe(first + first + first.replace(/keep-alive\r\nKeep-Alive: .*/, 'close'));
 });
 
 test('the middleware works over HTTP/2', async () => {

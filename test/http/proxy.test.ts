@@ -87,6 +87,13 @@ test('waiters share one 504 from a silent origin; one that drops the connection 
   expect(errors.slice(-2)).toEqual(['SAFEHIT_TIMEOUT', 'ECONNRESET']);
 });
 
+test('a client that goes silent is cut off', async () => {
+  const { raw } = await proxied(echo, { timeoutMs: 100, purgeToken: 'token' });
+  expect(
+    await raw('POST /.safehit/purge HTTP/1.1\r\nHost: a\r\nAuthorization: Bearer token\r\nContent-Length: 9\r\n\r\n'),
+  ).toBe('');
+});
+
 test('an upload over the limit is refused, declared or not', async () => {
   const { raw } = await proxied(echo, { maxUploadBytes: 4 });
   const post = (rest: string) => raw(`POST / HTTP/1.1\r\nHost: a\r\nConnection: close\r\n${rest}`);

@@ -61,8 +61,6 @@ export class ProxyServer {
     });
     this.upstream = new Upstream(origin, timeoutMs, maxUploadBytes);
     this.server = createServer({ keepAliveTimeout: KEEP_ALIVE_MS }, (req, res) => this.handle(req, res));
-    // A waiter is silent while a load runs out of time, and again while it asks for itself.
-    this.server.timeout = fillTimeoutMs + 2 * timeoutMs;
     this.server.on('upgrade', (req, socket, early) => this.upgrade({ req, socket: socket as Socket, early }));
   }
 
@@ -90,6 +88,13 @@ export class ProxyServer {
   }
 
   private handle(req: IncomingMessage, res: ServerResponse): void {
+    this.route(req, res);
+    // Most hits have left by now, and need no timer. A waiter may be silent while a load runs out of time, and again
+    // while it asks for itself.
+    if (!res.writableEnded || res.writableLength > 0) req.socket.setTimeout(4 * this.settings.timeoutMs);
+  }
+
+  private route(req: IncomingMessage, res: ServerResponse): void {
     const { purgeToken, trustProxy } = this.settings;
     const target = req.url ?? '';
     if (!this.server.listening) res.shouldKeepAlive = false;

@@ -12,10 +12,12 @@ export type Body = Uint8Array | Readable | ReadableStream<Uint8Array>;
 /** A response, from the origin or for the client. */
 export interface Message extends ResponseHead {
   readonly body: Body;
-  /** On a whole 200 that is sent again and again: room for an adapter to keep its head as text. */
-  readonly wire?: { server: object | undefined; head: string | undefined } | undefined;
+  /** On a whole 200 that is sent again and again: room for an adapter to keep it ready for the socket. */
+  readonly wire?: { server: object | undefined; head: string | undefined; bytes: Uint8Array | undefined } | undefined;
 }
 
+/** A body up to this size may be held a second time, joined to its head. */
+export const SMALL_BODY_BYTES = 4096;
 export const NO_BYTES: Uint8Array = Buffer.alloc(0);
 export const NO_COOKIES: readonly string[] = [];
 
