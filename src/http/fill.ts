@@ -111,8 +111,10 @@ export class Filler {
   ): Promise<OriginResponse> {
     const validators = validated && validatorsOf(validated);
     try {
-      if (caller === undefined) return await ctx.context.refresh({ ...UNCONDITIONAL, ...validators }, ctx.signal);
-      return await caller.send(validators ?? ownValidators(this.profile), ctx.signal);
+      if (caller !== undefined) return await caller.send(validators ?? ownValidators(this.profile), ctx.signal);
+      const { refresh } = ctx.context.origin;
+      if (refresh === undefined) throw new Error('This origin cannot be asked in the background.');
+      return await refresh({ ...UNCONDITIONAL, ...validators }, ctx.signal);
     } catch (error) {
       throw new OriginFailure(undefined, error);
     }

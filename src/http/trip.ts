@@ -1,4 +1,3 @@
-import { AsyncResource } from 'node:async_hooks';
 import type { ReadSeams } from '../seams.js';
 import type { Origin, OriginResponse } from './origin.js';
 import { discard } from './recording.js';
@@ -28,8 +27,6 @@ export class Trip {
   readonly seams: ReadSeams = {};
   private resolve!: (outcome: Outcome) => void;
   private reject!: (error: unknown) => void;
-  /** A waiter's own load starts in the async context of the load before it, which is another user's request. */
-  private readonly context = new AsyncResource('safehit.http');
 
   constructor(
     readonly request: CacheRequest,
@@ -59,14 +56,10 @@ export class Trip {
     this.reject(error);
   }
 
-  refresh(changes: FieldChanges, signal: AbortSignal): Promise<OriginResponse> {
-    return this.context.runInAsyncScope(this.origin.refresh ?? this.origin.send, this.origin, changes, signal);
-  }
-
   /** Asks the origin. The request is given up only when neither its caller nor the load's waiters want it. */
   async send(changes: FieldChanges, load: AbortSignal): Promise<OriginResponse> {
     const caller = this.origin.signal;
-    if (caller === undefined) return this.context.runInAsyncScope(this.origin.send, this.origin, changes, undefined);
+    if (caller === undefined) return this.origin.send(changes, undefined);
     const controller = new AbortController();
     const giveUp = (): void => {
       if (caller.aborted && load.aborted) controller.abort(caller.reason);
@@ -74,7 +67,7 @@ export class Trip {
     caller.addEventListener('abort', giveUp);
     load.addEventListener('abort', giveUp);
     try {
-      return await this.context.runInAsyncScope(this.origin.send, this.origin, changes, controller.signal);
+      return await this.origin.send(changes, controller.signal);
     } finally {
       caller.removeEventListener('abort', giveUp);
     }
