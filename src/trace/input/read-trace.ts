@@ -96,7 +96,7 @@ export async function readTrace(
       `Only the first ${formatCount(trace.totals.requests)} requests fit ${limit}: there are too few keys to sample.`,
     );
   }
-  if (recording === undefined && trace.keys.length === trace.hashes.length) {
+  if (recording === undefined && trace.keys.length > 1 && trace.keys.length === trace.hashes.length) {
     notes.push("No key comes twice. Check that the key names what is cached, and holds no request's own id or time.");
   }
   if (recording === undefined) return { trace, requests: builder.requests, notes };
