@@ -30,7 +30,7 @@ export const manifest = (fields: Fields = {}) => ({
 
 /** The JSON report, as a reader of the file would have it. */
 export async function reportOf(input: unknown) {
-  return JSON.parse(renderJson(await runLab(checkManifest(input))).toString());
+  return JSON.parse([...renderJson(await runLab(checkManifest(input)))].join(''));
 }
 
 /** One config's result. */

@@ -2,7 +2,7 @@ import { claimsSafety } from '../manifest/schema.js';
 import { type CohortStats, type Outcome, REPORT_VERSION } from '../results.js';
 import type { Findings } from '../run.js';
 
-const CHUNK_LENGTH = 2 ** 15;
+const CHUNK_LENGTH = 2 ** 18;
 
 // These lines are most of a long run's output, and templates write them three times as fast as `JSON.stringify`.
 
@@ -50,7 +50,8 @@ function* keyed<Member>(
   yield `${text}\n      }`;
 }
 
-function* pieces({ plan, results, assertions }: Findings): Generator<string> {
+/** `cache-lab-report/v1`, with a line for each request. It comes in pieces: a long one is more than a string can hold. */
+export function* renderJson({ plan, results, assertions }: Findings): Generator<string> {
   yield `{\n  "schemaVersion": "${REPORT_VERSION}",\n  "results": [`;
   for (const [index, { config, metrics, outcomes, cohorts }] of results.entries()) {
     yield `${index === 0 ? '' : ','}\n    {\n      "configId": ${quote(config.id)}`;
@@ -60,9 +61,4 @@ function* pieces({ plan, results, assertions }: Findings): Generator<string> {
     yield '\n    }';
   }
   yield `\n  ],\n  "assertions": ${indented(assertions, 2)}\n}\n`;
-}
-
-/** `cache-lab-report/v1`, with a line for each request. A long report is more than a string can hold. */
-export function renderJson(findings: Findings): Buffer {
-  return Buffer.concat(Array.from(pieces(findings), (text) => Buffer.from(text)));
 }
