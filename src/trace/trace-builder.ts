@@ -30,7 +30,7 @@ export class TraceBuilder {
   private readonly table = new KeyTable();
   private readonly lows = new Int32Array(BATCH);
   private readonly highs = new Int32Array(BATCH);
-  private keys = new Int32Array(FIRST_ROOM);
+  private keys: Int32Array<ArrayBuffer>;
   private readonly columns: Record<Field, Float64Array | undefined> = {
     size: undefined,
     cost: undefined,
@@ -46,12 +46,14 @@ export class TraceBuilder {
   private cutShort = false;
   private latest = Number.NEGATIVE_INFINITY;
 
-  constructor(private readonly memoryLimit: number) {}
+  constructor(private readonly memoryLimit: number) {
+    this.keys = new Int32Array(Math.min(FIRST_ROOM, Math.ceil(memoryLimit / BYTES_PER_REQUEST) + 2 * BATCH));
+  }
 
   /** Call before the first `add`. */
   expect(fields: readonly Field[]): void {
     this.fields = fields;
-    for (const field of fields) this.columns[field] = new Float64Array(FIRST_ROOM);
+    for (const field of fields) this.columns[field] = new Float64Array(this.keys.length);
   }
 
   /** `time` is in milliseconds, and `tenant` any number that stands for one. Fields not expected are 0. */

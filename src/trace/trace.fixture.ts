@@ -8,7 +8,7 @@ export interface Request {
   time?: number;
 }
 
-export function traceOf(requests: readonly Request[], memory = 2 ** 30): Trace {
+export function traceOf(requests: readonly Request[], memory = 2 ** 16 + 256 * requests.length): Trace {
   const builder = new TraceBuilder(memory);
   builder.expect((['size', 'cost', 'time'] as Field[]).filter((field) => field in requests[0]));
   for (const { key, size = 0, cost = 0, time = 0 } of requests) {

@@ -15,7 +15,7 @@ async function read(content, options = {}, step = 2 ** 16) {
     for (let at = 0; at < head.length; at += step) yield head.subarray(at, at + step);
   }
   const source = { head, feed: (reader) => feed(reader, parts(), () => {}), close() {} };
-  return readTrace(source, detectFormat(head, options.format), { memory: 2 ** 30, ...options }, new Progress());
+  return readTrace(source, detectFormat(head, options.format), { memory: 2 ** 18, ...options }, new Progress());
 }
 
 const quote = (cell) => `"${cell.replaceAll('"', '""')}"`;
