@@ -15,20 +15,12 @@ interface Flags {
   reportEvery: string;
 }
 
-/** Steps from one namespace to the next through the index, so it costs the same under any backlog. */
-const NEGLECTED_NAMESPACES = `
-  WITH RECURSIVE oldest AS (
-    (SELECT namespace, recorded_at FROM safehit.outbox ORDER BY namespace, id LIMIT 1)
-    UNION ALL
-    SELECT next.* FROM oldest, LATERAL (
-      SELECT namespace, recorded_at FROM safehit.outbox WHERE namespace > oldest.namespace ORDER BY namespace, id LIMIT 1
-    ) next
-  )
-  SELECT namespace FROM oldest WHERE namespace <> ALL ($1) AND recorded_at < now() - interval '1 minute' LIMIT 20`;
+/** An `@` after the host: part of a password would be taken for the host or the database, and printed as that. */
+const UNESCAPED_PASSWORD = /^\w+:\/\/[^/?#]*[/?#][^=]*@/;
 
 /** A URL that may hold a password goes as a whole, since a mistyped one cannot be parsed to find it. */
 function withoutUrls(text: string): string {
-  return text.replace(/\w+:\/\/[^\n]*@[^\s']*|\w+:\/\/[^\n]*password=[^\n]*/gi, '<URL>');
+  return text.replace(/\w+:\/\/[^\n]*@[^\s']*|(\w+:\/\/[^\n]*)?password\s*=[^\n]*/gi, '<URL>');
 }
 
 function describe(error: unknown): string {
@@ -42,22 +34,16 @@ function printError(error: unknown): void {
 }
 
 function requireUrl(url: string | undefined, schemes: RegExp, flag: string, variable: string, kind: string): string {
-  if (url !== undefined && schemes.test(url)) return url;
-  throw invalidOption(`${flag} (or ${variable})`, `the URL of the application's ${kind}`);
+  const option = `${flag} (or ${variable})`;
+  if (url === undefined || !schemes.test(url)) throw invalidOption(option, `the URL of the application's ${kind}`);
+  if (UNESCAPED_PASSWORD.test(url)) throw invalidOption(option, 'a URL whose password is URL-encoded');
+  return url;
 }
 
 function printStatus(namespace: string, relay: Relay): void {
   const { state, lagMs, backlog, delivered, setAside, failures } = relay.stats();
   const figures = `lag_ms=${Math.round(lagMs)} backlog=${backlog} delivered=${delivered} set_aside=${setAside}`;
   console.log(`namespace=${JSON.stringify(namespace)} state=${state} ${figures} failures=${failures}`);
-}
-
-async function warnOfNeglect(pool: Pool, served: readonly string[]): Promise<void> {
-  const { rows } = await pool.query<{ namespace: string }>(NEGLECTED_NAMESPACES, [served]);
-  for (const { namespace } of rows) {
-    const name = JSON.stringify(namespace);
-    console.error(`safehit: rows of namespace ${name} have waited over a minute, and it is not in --namespace.`);
-  }
 }
 
 async function requireSchema(pool: Pool): Promise<void> {
@@ -113,10 +99,7 @@ async function relay(flags: Flags): Promise<void> {
       (fleet) => new Relay(pool, fleet, (error) => console.error(`safehit: ${fleet.namespace}: ${describe(error)}`)),
     );
     const printAll = (): void => relays.forEach((each, i) => void printStatus(namespaces[i], each));
-    const reports = setInterval(() => {
-      printAll();
-      warnOfNeglect(pool, namespaces).catch(() => {}); // The relays report an outage.
-    }, reportMs);
+    const reports = setInterval(printAll, reportMs);
     const stopped = untilSignal();
     printAll();
     await stopped;

@@ -1,8 +1,11 @@
 import type { Cache } from '../cache.js';
 import type { Clock } from '../clock.js';
-import { engineOf } from '../engine.js';
+import type { DefinitionCore } from '../core.js';
+import { type Engine, engineOf } from '../engine.js';
 import { SafehitError } from '../errors.js';
 import { checkTags } from '../invalidation/tags.js';
+import { invalidOption } from '../options/units.js';
+import { INTERNAL } from '../seams.js';
 import { type Queryable, run } from './connection.js';
 import { postgresError } from './errors.js';
 
@@ -46,6 +49,10 @@ function problemWith(tags: unknown): string | undefined {
   }
 }
 
+function fingerprintOf({ tier }: Engine): string | null {
+  return tier === undefined ? null : tier.hashTag('safehit:fleet').toString(16);
+}
+
 /**
  * The processes that one cache's invalidations reach. A confirmation says nothing about any others, so the database
  * remembers which fleet a namespace belongs to, and only that fleet may delete its rows.
@@ -55,12 +62,13 @@ export class Fleet {
   readonly clock: Clock;
   /** Stands for the salt and the secret. `null` for a cache without a store, which reaches only itself. */
   private readonly fingerprint: string | null;
+  private readonly engine: Engine;
 
   constructor(readonly cache: Cache) {
-    const { clock, tier } = engineOf(cache);
+    this.engine = engineOf(cache);
     this.namespace = cache.namespace;
-    this.clock = clock;
-    this.fingerprint = tier === undefined ? null : tier.hashTag('safehit:fleet').toString(16);
+    this.clock = this.engine.clock;
+    this.fingerprint = fingerprintOf(this.engine);
   }
 
   get hasStore(): boolean {
@@ -74,6 +82,14 @@ export class Fleet {
       const receipt = await this.cache.invalidate({ tags: all.slice(start, start + TAGS_PER_APPEND) });
       if (!receipt.confirmed) throw new SafehitError('SAFEHIT_INVALIDATION_UNCONFIRMED', 'The store did not confirm.');
     }
+  }
+
+  /** Throws if `definition` is of a cache that these invalidations miss, since they would be confirmed all the same. */
+  checkReaches(definition: object, where: string): void {
+    const engine = (definition as { [INTERNAL]?: DefinitionCore })[INTERNAL]?.engine;
+    if (engine === undefined || engine === this.engine) return;
+    if (this.hasStore && engine.namespace === this.namespace && fingerprintOf(engine) === this.fingerprint) return;
+    throw invalidOption(`${where}: the definition`, 'one of the same cache, since an invalidation reaches no other');
   }
 
   /** Throws if `owner`, the namespace's fingerprint in the database, is another fleet's. */

@@ -4,11 +4,14 @@ import { SafehitError } from '../errors.js';
 import { run } from './connection.js';
 import { type ErrorListener, postgresError } from './errors.js';
 import { type Backlog, type NextLook, Pump, type PumpStats } from './pump.js';
+import { COMMIT_DURABLY } from './schema.js';
 
 const FIRST_RETRY_MS = 100;
 const LONGEST_RETRY_MS = 30_000;
 /** A claim lasts this many timeouts, which leaves an aborted call time to die before its key is tried again. */
 const TIMEOUTS_PER_CLAIM = 2;
+const SERIALIZATION_FAILURE = '40001';
+const SETTLE_ATTEMPTS = 100;
 
 /** One key's latest write, as the sink gets it. */
 export interface SinkWrite<Value> {
@@ -49,13 +52,14 @@ interface ClaimedRow {
   claimed_at: string;
 }
 
+/** If a crash undid a claim, a later write could reach the sink first, and be overwritten by the call under way. */
 const CLAIM = `
   UPDATE safehit.journal SET claim = $2, due_at = now() + $3 * interval '1 ms', attempts = attempts + 1
   WHERE journal = $1 AND key = ANY (ARRAY(
     SELECT key FROM safehit.journal WHERE journal = $1 AND due_at <= now()
     ORDER BY due_at LIMIT $4 FOR UPDATE SKIP LOCKED))
   RETURNING key, value::text, sequence::text, idempotency_key, attempts::text, claim,
-            to_json(now()) #>> '{}' AS claimed_at`;
+            to_json(now()) #>> '{}' AS claimed_at, ${COMMIT_DURABLY}`;
 
 const STILL_MINE = 'journal = $1 AND key = $2 AND claim = $3';
 
@@ -129,18 +133,32 @@ export class Flusher<Value> {
       if (timeout.signal.aborted) return;
       const retryMs = Math.min(FIRST_RETRY_MS * 2 ** (Number(row.attempts) - 1), LONGEST_RETRY_MS);
       const retry = `UPDATE safehit.journal SET claim = NULL, due_at = now() + $4 * interval '1 ms' WHERE ${STILL_MINE}`;
-      await run(this.pool, retry, [...mine, retryMs * (0.5 + this.clock.random() / 2)]);
+      await this.settle(retry, [...mine, retryMs * (0.5 + this.clock.random() / 2)]);
       return;
     }
 
     this.totals.delivered++;
     const done = `DELETE FROM safehit.journal WHERE ${STILL_MINE} AND sequence = $4`;
-    if ((await run(this.pool, done, [...mine, row.sequence])).rowCount === 1) return;
+    if (await this.settle(done, [...mine, row.sequence])) return;
     // The key was written again during the call.
     const next = `UPDATE safehit.journal
       SET claim = NULL, attempts = 0, pending_since = $4, due_at = $4::timestamptz + $5 * interval '1 ms'
       WHERE ${STILL_MINE}`;
-    await run(this.pool, next, [...mine, row.claimed_at, this.settings.delayMs]);
+    await this.settle(next, [...mine, row.claimed_at, this.settings.delayMs]);
+  }
+
+  /**
+   * Ends a claim, and says whether its row matched. Where the database's default isolation is above READ COMMITTED, a
+   * concurrent write to the key fails the statement, which would hold the key up until the claim lapsed.
+   */
+  private async settle(text: string, values: unknown[]): Promise<boolean> {
+    for (let attempt = 1; ; attempt++) {
+      try {
+        return (await run(this.pool, text, values)).rowCount === 1;
+      } catch (error) {
+        if ((error as { code?: unknown }).code !== SERIALIZATION_FAILURE || attempt === SETTLE_ATTEMPTS) throw error;
+      }
+    }
   }
 
   private async callSink(row: ClaimedRow, deadline: number, timeout: AbortController): Promise<void> {

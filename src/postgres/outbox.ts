@@ -17,7 +17,7 @@ export interface OutboxOptions {
   relay?: boolean;
   /** Allows a cache without a store, by stating that no other process caches this database's rows. */
   singleProcess?: boolean;
-  /** Hears of outages, rows set aside and a sink's failures. By default they are process warnings. */
+  /** Hears of outages, rows set aside or neglected, and a sink's failures. By default they are process warnings. */
   onError?: ErrorListener;
 }
 
@@ -53,6 +53,10 @@ export class Outbox {
     }
     checkOutboxTags(tags, 'outbox.record');
     await client.query('SELECT safehit.invalidate($1, $2)', [tags, this.fleet.namespace]);
+    // Older releases of pg cannot tell.
+    if ((client as { getTransactionStatus?(): string | null }).getTransactionStatus?.() === 'I') {
+      throw invalidOption('outbox.record: client', 'in the transaction that makes the write; call it after BEGIN');
+    }
   }
 
   /**

@@ -37,6 +37,7 @@ export interface PumpStats {
 export class Pump {
   private readonly closing = new AbortController();
   private readonly finished: Promise<void>;
+  private readonly reportedCodes = new Set<unknown>();
   private endWait: (() => void) | undefined;
   private woken = false;
   private failures = 0;
@@ -91,8 +92,11 @@ export class Pump {
       } catch (error) {
         if (this.ended()) return;
         this.failures++;
-        // One report for each outage; `stats` shows that it lasts.
-        if (this.failuresInARow++ === 0) this.report(error);
+        // One report for each cause in an outage; `stats` shows that it lasts.
+        if (this.failuresInARow++ === 0) this.reportedCodes.clear();
+        const code = (error as { code?: unknown } | undefined)?.code;
+        if (!this.reportedCodes.has(code)) this.report(error);
+        this.reportedCodes.add(code);
         const retryMs = Math.min(FIRST_RETRY_MS * 2 ** this.failuresInARow, LONGEST_RETRY_MS);
         await sleep(this.clock, retryMs * (0.5 + this.clock.random() / 2), this.closing.signal);
       }

@@ -2,6 +2,7 @@ import pg, { type Pool, type PoolClient, type QueryResult } from 'pg';
 import { type Connection, connect, run, STATEMENT_DEADLINE_MS } from './connection.js';
 import { type ErrorListener, postgresError } from './errors.js';
 import { type Fleet, type MalformedRow, type OutboxRow, ROW_COLUMNS, readRows } from './fleet.js';
+import { NeglectWatch } from './neglect.js';
 import { type Backlog, type NextLook, Pump, type PumpStats } from './pump.js';
 
 const BATCH_ROWS = 2000;
@@ -41,6 +42,7 @@ export interface RelayStats extends PumpStats {
  */
 export class Relay {
   private readonly pump: Pump;
+  private readonly neglect: NeglectWatch;
   private readonly namespaceSql: string;
   private readonly totals = { delivered: 0, batches: 0, setAside: 0 };
   private connection: Connection | undefined;
@@ -57,6 +59,7 @@ export class Relay {
     private readonly report: ErrorListener,
   ) {
     this.namespaceSql = pg.escapeLiteral(fleet.namespace);
+    this.neglect = new NeglectWatch(fleet.namespace, report);
     const source = {
       step: () => this.connected((client) => this.deliverBatch(client)),
       survey: () => this.connected((client) => this.survey(client)),
@@ -163,6 +166,7 @@ export class Relay {
   }
 
   private async survey(client: PoolClient): Promise<Backlog> {
+    await this.neglect.check(client, this.fleet.clock.now());
     const mine = `FROM safehit.outbox WHERE namespace = ${this.namespaceSql}`;
     const [{ rows }] = await runAll(
       client,

@@ -5,6 +5,7 @@ import { engineOf } from '../engine.js';
 import { checkCount, checkOptionNames } from '../options/check.js';
 import { invalidOption } from '../options/units.js';
 import { postgresError } from './errors.js';
+import { Fleet } from './fleet.js';
 import type { Invalidatable } from './transaction.js';
 
 /** So that a wrong number, or a resource created anew, cannot silence its later events for long. */
@@ -162,6 +163,7 @@ export function revisionEvents<Resource>(options: RevisionEventsOptions<Resource
   const { cache, definition } = options;
   if (typeof cache?.tagsFor !== 'function') throw invalidOption('revisionEvents: cache', 'the result of createCache');
   if (typeof definition?.tagsFor !== 'function') throw invalidOption('revisionEvents: definition', 'a definition');
+  new Fleet(cache).checkReaches(definition, 'revisionEvents');
   return new RevisionEvents(
     cache,
     definition,

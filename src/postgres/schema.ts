@@ -9,6 +9,10 @@ const TAGS_PER_ROW = 100;
 /** Whether the SQL text value `tag` is one that an entry can carry. Tags from `tagsFor` may be longer. */
 export const USABLE_TAG = `(length(tag) BETWEEN 1 AND ${MAX_TAG_LENGTH} OR tag LIKE 'safehit:%')`;
 
+/** An SQL expression that makes its transaction's commit wait for the disk. A stricter setting is left as it is. */
+export const COMMIT_DURABLY =
+  "CASE current_setting('synchronous_commit') WHEN 'off' THEN set_config('synchronous_commit', 'on', true) END";
+
 const OUTBOX = `
   CREATE TABLE safehit.outbox (
     id bigint GENERATED ALWAYS AS IDENTITY,
@@ -90,15 +94,13 @@ const JOURNAL = `
     _journal text, _key text, _value json, _idempotency_key text, _digest text, _delay_ms float8, _limit bigint
   ) RETURNS text LANGUAGE plpgsql SET enable_seqscan = off SET jit = off AS $$
   BEGIN
-    IF current_setting('synchronous_commit') = 'off' THEN
-      PERFORM set_config('synchronous_commit', 'on', true);
-    END IF;
+    PERFORM ${COMMIT_DURABLY};
     IF _digest IS NOT NULL THEN
       INSERT INTO safehit.journal_receipts VALUES (_journal, _idempotency_key, _digest) ON CONFLICT DO NOTHING;
       IF NOT FOUND THEN
         PERFORM FROM safehit.journal_receipts
-        WHERE journal = _journal AND idempotency_key = _idempotency_key AND digest <> _digest;
-        RETURN CASE WHEN FOUND THEN 'conflict' ELSE 'duplicate' END;
+        WHERE journal = _journal AND idempotency_key = _idempotency_key AND digest = _digest;
+        RETURN CASE WHEN FOUND THEN 'duplicate' ELSE 'conflict' END;
       END IF;
     END IF;
     -- Held until the commit, so that one key's sequence numbers are drawn in the order of its commits.
@@ -143,7 +145,7 @@ export async function hasSchema(pool: Pool): Promise<boolean> {
   const table = await pool.query("SELECT FROM pg_tables WHERE schemaname = 'safehit' AND tablename = 'schema_version'");
   if (table.rowCount === 0) return false;
   const { rows } = await pool.query<{ version: number }>('SELECT max(version) AS version FROM safehit.schema_version');
-  if (rows[0].version === SCHEMA_VERSION) return true;
+  if (Number(rows[0].version) === SCHEMA_VERSION) return true;
   throw postgresError(
     'SAFEHIT_SCHEMA_MISMATCH',
     `The database has version ${rows[0].version} of the safehit schema, and this release knows version ${SCHEMA_VERSION}. Upgrade safehit.`,

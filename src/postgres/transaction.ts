@@ -12,6 +12,7 @@ const ISOLATION_LEVELS = ['read committed', 'repeatable read', 'serializable'] a
 /** The setting ends with the transaction that made it. */
 const CURRENT_WRITER = "current_setting('safehit.writer', true) AS writer";
 type Marked = { writer: string | null };
+const RECORD = 'safehit.invalidate($1, $2)';
 
 /** A definition, as far as a write needs one. */
 export interface Invalidatable<Resource> {
@@ -64,6 +65,7 @@ class Write {
   /** Marks this transaction's outbox rows, those of triggers too, so that they can be found after the commit. */
   private readonly writer: string;
   private open = true;
+  private endedByWork = false;
 
   constructor(
     private readonly pool: Pool,
@@ -86,6 +88,8 @@ class Write {
     } catch (error) {
       const rolledBack = await run(client, 'ROLLBACK').catch(() => undefined);
       release(rolledBack === undefined);
+      // The work may have committed without its tags.
+      if (this.endedByWork) await run(this.pool, `SELECT ${RECORD}`, this.recordValues()).catch(() => {});
       throw error;
     }
 
@@ -122,6 +126,7 @@ class Write {
 
   private checkUnended({ writer }: Marked, options?: ErrorOptions): void {
     if (writer === this.writer) return;
+    this.endedByWork = true;
     throw this.unknown('The work ended the transaction itself, perhaps through an ORM; leave that to safehit', options);
   }
 
@@ -131,28 +136,36 @@ class Write {
       checkOutboxTags(tags, 'transaction.invalidate');
       for (const tag of tags) this.tags.add(tag);
     };
+    const addResource = <Resource>(definition: Invalidatable<Resource>, resource: Resource): void => {
+      this.fleet.checkReaches(definition, 'outbox.transaction');
+      add(definition.tagsFor(resource));
+    };
     return {
       client,
       invalidate: <Resource>(target: Invalidatable<Resource> | InvalidationTarget, resource?: Resource) =>
-        add('tagsFor' in target ? target.tagsFor(resource as Resource) : this.fleet.cache.tagsFor(target)),
+        'tagsFor' in target ? addResource(target, resource as Resource) : add(this.fleet.cache.tagsFor(target)),
       warm: (definition, args, ...options) => {
-        add(definition.tagsFor(args));
+        addResource(definition, args);
         this.warmers.push(() => definition.get(args, ...options));
       },
     };
   }
 
+  private recordValues(): unknown[] {
+    return [[...this.tags], this.fleet.namespace];
+  }
+
   private async commit(client: PoolClient): Promise<void> {
-    // This also fails if the work swallowed a statement's error, where COMMIT would roll back without one.
-    const record = `SELECT ${CURRENT_WRITER}, safehit.invalidate($1, $2)`;
-    const { rows } = await run<Marked>(client, record, [[...this.tags], this.fleet.namespace]);
+    // This also fails if the work swallowed a statement's error.
+    const { rows } = await run<Marked>(client, `SELECT ${CURRENT_WRITER}, ${RECORD}`, this.recordValues());
     this.checkUnended(rows[0]);
-    try {
-      await client.query('COMMIT');
-    } catch (cause) {
-      if (provesRollback(cause)) throw cause;
-      throw this.unknown('PostgreSQL did not answer the COMMIT', { cause });
-    }
+    const { command } = await client.query('COMMIT').catch((cause: unknown) => {
+      throw provesRollback(cause) ? cause : this.unknown('PostgreSQL did not answer the COMMIT', { cause });
+    });
+    // A statement that was not awaited can fail between the two above. COMMIT then rolls back, without an error.
+    if (command === 'COMMIT') return;
+    const message = 'The transaction was rolled back, because a statement that its work did not await failed.';
+    throw postgresError('SAFEHIT_ROLLED_BACK', message);
   }
 
   private unknown(reason: string, options?: ErrorOptions): Error {

@@ -47,9 +47,10 @@ export function triggerSql(options: TriggerOptions): string {
 
   const { escapeLiteral: literal, escapeIdentifier: identifier } = pg;
   const templates = tags.map(parseTemplate);
+  // Under a column's own collation, DISTINCT could take two tags that differ in case for one.
   const tagsOf = (row: string): string => {
     const spell = (part: Part): string =>
-      'text' in part ? literal(part.text) : `${row}.${identifier(part.column)}::text`;
+      'text' in part ? literal(part.text) : `${row}.${identifier(part.column)}::text COLLATE "C"`;
     return `ARRAY[${templates.map((parts) => parts.map(spell).join(' || ')).join(', ')}]`;
   };
   const recordFrom = (source: string): string =>
@@ -85,8 +86,9 @@ BEGIN
   PERFORM pg_advisory_xact_lock(hashtextextended('safehit schema', 0));
   -- A misspelt column fails here, not in the table's next write.
   EXECUTE ${onTable(`SELECT FROM ${allRows} LIMIT 0`, 'relation')};
+  -- With row_security off, a TRUNCATE fails if a policy would hide some of its rows from this function.
   CREATE OR REPLACE FUNCTION ${routine}() RETURNS trigger
-  LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS ${dollarQuoted(body)};
+  LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET row_security = off AS ${dollarQuoted(body)};
   REVOKE EXECUTE ON FUNCTION ${routine}() FROM PUBLIC;
   ${attach(trigger, 'AFTER INSERT OR UPDATE OR DELETE', 'ROW')}
   FOR relation IN SELECT relation UNION SELECT relid FROM pg_partition_tree(relation) LOOP

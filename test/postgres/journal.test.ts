@@ -1,7 +1,7 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import fc from 'fast-check';
 import { expect, onTestFinished, test } from 'vitest';
-import { cached, gate, newSite, onRedis, servers, until, useServers } from './site.fixture.js';
+import { cached, gate, newSite, onRedis, poolOn, servers, until, useServers } from './site.fixture.js';
 
 // A server that acknowledges commits before they are on disk, which the journal must override.
 useServers({ fsync: 'off', synchronous_commit: 'off', wal_writer_delay: '10s' });
@@ -52,6 +52,21 @@ test('writes during a slow call coalesce into the latest', async () => {
   await journal.drain();
   expect(calls.map((call) => call.value)).toEqual([0, 20]);
   expect(journal.stats()).toMatchObject({ written: 21, coalesced: 20, delivered: 2 });
+});
+
+test("a write that commits as a call ends does not hold its key up, whatever the database's isolation", async () => {
+  const site = await newSite();
+  const pool = poolOn(site.url, { options: '-c default_transaction_isolation=serializable' });
+  const { calls, resume, sink } = heldSink();
+  const journal = (await site.app({}, { pool })).outbox.journal({ name: 'strict', sink, timeout: '1h' });
+  await journal.write('a', 1);
+  await until('the first call', () => calls.length === 1);
+  const writer = await site.session();
+  await writer.query("BEGIN; SELECT safehit.journal_write('strict default', 'a', '2', 'second', NULL, 0, 10)");
+  resume.open();
+  await until('the two to meet', () => site.count('pg_locks WHERE NOT granted'));
+  await writer.query('COMMIT');
+  await until('the second call', () => calls.at(-1).value === 2, 10_000);
 });
 
 test('with several processes and a failing sink, each key has one call at a time, in order', async () => {
@@ -134,6 +149,16 @@ test('an acknowledged write survives a crash of PostgreSQL and of its process', 
   const values = [];
   await (await site.app()).outbox.journal({ name: 'held', sink: ({ value }) => values.push(value) }).drain();
   expect(values).toEqual([{ kept: true }]);
+});
+
+test("a key's claim survives a crash of PostgreSQL, so no later write overtakes the call under way", async () => {
+  const { journal, site, calls } = await heldJournal();
+  await journal.write('a', 1);
+  await until('the call', () => calls.length === 1);
+  void journal.close(); // So that it claims nothing again.
+  await servers.postgres.restart();
+  const { rows } = await (await site.session()).query('SELECT claim IS NOT NULL AS claimed FROM safehit.journal');
+  expect(rows).toEqual([{ claimed: true }]);
 });
 
 test('any JSON value is read back as written, and anything else is refused', async () => {

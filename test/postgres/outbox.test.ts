@@ -83,10 +83,11 @@ describe('recording', () => {
     expect(await site.take()).toEqual(tags.sort());
   });
 
-  test('refuses a pool, and a tag that would not arrive unchanged', async () => {
+  test('refuses a pool, a client outside a transaction, and a tag that would not arrive unchanged', async () => {
     const site = await newSite();
     const { outbox } = await site.app();
     await expect(outbox.record(site.pool as never, ['a'])).rejects.toThrow('not a pool');
+    await expect(outbox.record(await site.session(), ['a'])).rejects.toThrow('after BEGIN');
     for (const tag of ['a\0', '\ud83d', '']) {
       await expect(outbox.record(await site.session(), [tag])).rejects.toMatchObject({ code: 'SAFEHIT_INVALID_TAG' });
     }
@@ -158,6 +159,27 @@ describe('triggers', () => {
     await pool.query(triggerSql({ table: 'documents', tags: ['document:{id}'] }));
     const truncate = pool.query('SET TRANSACTION ISOLATION LEVEL REPEATABLE READ; TRUNCATE documents');
     await expect(truncate).rejects.toThrow('cannot see');
+  });
+
+  test('refuse a TRUNCATE whose rows a policy hides from them', async () => {
+    const site = await quietSite();
+    const client = await site.session();
+    await client.query(`CREATE ROLE migrator; GRANT ALL ON SCHEMA safehit TO migrator;
+      ALTER TABLE documents OWNER TO migrator, ENABLE ROW LEVEL SECURITY, FORCE ROW LEVEL SECURITY;
+      CREATE POLICY few ON documents USING (id = 1);
+      SET ROLE migrator; ${triggerSql({ table: 'documents', tags: ['document:{id}'] })}`);
+    await expect(client.query('TRUNCATE documents')).rejects.toThrow('row-level security');
+    await client.query('DELETE FROM documents');
+    expect(await site.take()).toEqual(['document:1']);
+  });
+
+  test('keep apart tags that a case-insensitive column takes for equal', async () => {
+    const { pool, take } = await quietSite();
+    await pool.query(`CREATE COLLATION caseless (provider = icu, locale = 'und-u-ks-level2', deterministic = false);
+      CREATE TABLE users AS SELECT 'Ann' COLLATE caseless AS name;
+      ${triggerSql({ table: 'users', tags: ['user:{name}'] })}
+      UPDATE users SET name = 'ann'`);
+    expect(await take()).toEqual(['user:Ann', 'user:ann']);
   });
 
   test('fire for a partition that is named directly, and take quoted names', async () => {

@@ -46,6 +46,9 @@ test('a row stays until its invalidation is confirmed, and the lag shows it', as
   await until('the lag to show', () => outbox.relay.stats().lagMs > 0 && outbox.relay.stats().failures > 1);
   expect(outbox.relay.stats()).toMatchObject({ backlog: 1, delivered: 0 });
   expect(errors).toContainEqual(new Error('unconfirmed'));
+  invalidate.mockRejectedValue(Object.assign(new Error('refused'), { code: 'ANOTHER_CAUSE' }));
+  await until('the second cause to be reported', () => errors.length > 1);
+  expect(errors.map((error) => error.message)).toEqual(['unconfirmed', 'refused']);
   invalidate.mockRestore();
   await until('the lag to go', () => outbox.relay.stats().lagMs === 0);
   expect(outbox.relay.stats()).toMatchObject({ state: 'running', backlog: 0, delivered: 1 });
@@ -107,6 +110,17 @@ test("another namespace's rows are left for its own relay", async () => {
   await record(site.pool, 1);
   await until('the default row to go', () => outbox.relay.stats().delivered === 1);
   expect((await site.pool.query('SELECT namespace FROM safehit.outbox')).rows).toEqual([{ namespace: "it's other" }]);
+});
+
+test('rows of a namespace that nobody serves are reported', async () => {
+  const site = await newSite();
+  await site.pool.query(`${schemaSql} INSERT INTO safehit.outbox (namespace, tags, recorded_at)
+    VALUES ('default', '{a}', now() - interval '2 minutes'), ('recent', '{a}', now())`);
+  const { errors } = await site.app({ namespace: 'shop' });
+  await until('the report', () => errors.length > 0);
+  expect(errors).toMatchObject([
+    { code: 'SAFEHIT_NAMESPACE_NEGLECTED', message: expect.stringContaining('"default"') },
+  ]);
 });
 
 test('goes on after PostgreSQL restarts, and lets the pool end without close', async () => {
@@ -208,7 +222,9 @@ describe('safehit relay', () => {
       [['--postgres', url], 'REDIS_URL'],
       [['--postgres', url, ...redis], '--print-sql'],
       [['--postgres', `${url}_absent`, ...redis], 'does not exist'],
-      [['--postgres', url.replace('@', '#@'), ...redis], 'Invalid URL'],
+      [['--postgres', url.replace('@', '#@'), ...redis], 'URL-encoded'],
+      [['--postgres', url.replace('hunter2', `x@127.0.0.1:${servers.postgres.port}/hunter2`), ...redis], 'URL-encoded'],
+      [['--postgress=host=localhost password=hunter2'], 'unknown option'],
       [[`--postgress=${url}`], 'unknown option'],
     ] as const;
     for (const [args, cause] of cases) {

@@ -1,7 +1,7 @@
 import { once } from 'node:events';
 import { connect, createServer } from 'node:net';
 import { describe, expect, onTestFinished, test, vi } from 'vitest';
-import { triggerSql } from '../../src/postgres/index.js';
+import { revisionEvents, triggerSql } from '../../src/postgres/index.js';
 import { bump, cached, gate, newSite, onRedis, poolOn, servers, useServers } from './site.fixture.js';
 
 useServers();
@@ -87,6 +87,18 @@ describe('the four outcomes', () => {
     expect(documents.getIfFresh({ id: 1 })).toBe(0);
   });
 
+  test('rolled back: a statement that the work did not await fails just before COMMIT', async () => {
+    const site = await newSite();
+    const { outbox } = await site.app();
+    const write = outbox.transaction((tx) => {
+      bump(tx.client, 1)
+        .then(() => tx.client.query('SELECT 1/0'))
+        .catch(() => {});
+    });
+    await expect(write).rejects.toMatchObject({ code: 'SAFEHIT_ROLLED_BACK' });
+    expect(await site.count('documents WHERE version > 0')).toBe(0);
+  });
+
   test.each([
     ['before', 0],
     ['after', 1],
@@ -108,12 +120,15 @@ describe('the four outcomes', () => {
   });
 
   test('unknown, not rolled back: the work commits itself and then throws', async () => {
-    const { outbox } = await (await newSite()).app();
+    const site = await newSite();
+    const { outbox } = await site.app(onRedis(), { relay: false });
     const write = outbox.transaction(async (tx) => {
+      tx.invalidate({ tags: ['a'] });
       await tx.client.query('COMMIT');
       throw failure;
     });
     await expect(write).rejects.toMatchObject({ code: 'SAFEHIT_COMMIT_UNKNOWN', cause: failure });
+    expect((await site.pool.query('SELECT tags FROM safehit.outbox')).rows).toEqual([{ tags: ['a'] }]);
   });
 });
 
@@ -129,6 +144,25 @@ test('an invalidation after the transaction has ended is an error, not a silent 
   const { outbox } = await (await newSite()).app();
   const { value: tx } = await outbox.transaction((tx) => tx);
   expect(() => tx.invalidate({ tags: ['late'] })).toThrow('has ended');
+});
+
+test('a definition that the invalidation would not reach is refused, not confirmed', async () => {
+  const site = await newSite();
+  const alone = await site.app();
+  const shared = await site.app(onRedis());
+  const strangers = [
+    [alone, site.reader()],
+    [shared, site.reader()],
+    [shared, site.reader({ ...onRedis(), namespace: 'other' })],
+  ];
+  for (const [{ outbox, cache }, { documents }] of strangers) {
+    for (const method of ['invalidate', 'warm']) {
+      await expect(outbox.transaction((tx) => tx[method](documents, { id: 1 }))).rejects.toThrow('same cache');
+    }
+    expect(() => revisionEvents({ cache, definition: documents })).toThrow('same cache');
+  }
+  const { documents } = site.reader(onRedis());
+  expect((await shared.outbox.transaction((tx) => tx.invalidate(documents, { id: 1 }))).outcome).toBe('confirmed');
 });
 
 describe('write-through', () => {
