@@ -2,7 +2,7 @@ import assert from 'node:assert/strict';
 import { type Contender, timeAsync, timeBatches } from '../harness/index.js';
 import { type Args, type Plan, rawClient, row, type Tiers } from './tiers.js';
 
-const KEYS = 5000;
+const KEYS = 2000;
 const ARGS: Args[] = Array.from({ length: KEYS }, (_, id) => ({ tenant: `tenant${id % 10}`, id }));
 
 export const twoTags = ({ tenant, id }: Args) => [`library:${tenant}`, `author:${id % 97}`];

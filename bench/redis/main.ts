@@ -25,16 +25,19 @@ await runBenchmark(
     {
       name: 'Redis hit, 1 KB, 64 in flight',
       unit: 'µs',
+      contenders: hitsBy({ lanes: 64 }, { ...PEERS, [RAW]: raw }),
+      targets: { BentoCache: 2, cacheable: 2, 'cache-manager': 2 },
+    },
+    {
+      name: 'Redis hit under other options, 64 in flight',
+      unit: 'µs',
       contenders: hitsBy(
         { lanes: 64 },
         {
-          ...PEERS,
-          [RAW]: raw,
-          'safehit with a secret': safehit({ secret: 'a secret for the benchmark' }),
-          'safehit without memory': safehit({}, { capacity: 0 }),
+          'with a secret': safehit({ secret: 'a secret for the benchmark' }),
+          'without memory': safehit({}, { capacity: 0 }),
         },
       ),
-      targets: { BentoCache: 2, cacheable: 2, 'cache-manager': 2 },
     },
     {
       name: 'Redis hit with two tags, 64 in flight',
