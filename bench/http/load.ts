@@ -15,9 +15,9 @@ export const FIELDS = {
 const CONNECTIONS = 100;
 const NEVER_WOKEN = new Int32Array(new SharedArrayBuffer(4));
 /** Work is counted in requests and CPU time, so that a busy machine makes a run longer and not different. */
-const BATCH = 400;
-const ROUND_CPU_MS = 40;
-const WARM_UP_CPU_MS = 800;
+const BATCH = 200;
+const ROUND_CPU_MS = 30;
+const WARM_UP_CPU_MS = 600;
 
 export async function listen(server: Server): Promise<number> {
   server.keepAliveTimeout = 65_000;

@@ -27,6 +27,13 @@ function constant(size: number): () => Buffer<ArrayBuffer> {
   };
 }
 
+/** As many different bodies as a cache serves here, which do not all fit in the processor's nearest caches. */
+async function constantPerUrl(size: number) {
+  const bodies = Array.from({ length: URLS }, () => Buffer.alloc(size, 'x'));
+  let next = 0;
+  return serverRound(await listen(createServer(bare(() => bodies[next++ % URLS]))), size);
+}
+
 function bare(body: () => Buffer): Handler {
   const fields = { ...FIELDS, 'content-length': String(body().length) };
   return (_, res) => res.writeHead(200, fields).end(body());
@@ -126,7 +133,7 @@ function fetching(size: number, open: () => Promise<Fetch>): Contender {
 }
 
 function measuresAt(label: string, size: number): Measure[] {
-  const common = { unit: 'per CPU-s', higherIsBetter: true, rounds: 15 };
+  const common = { unit: 'per CPU-s', higherIsBetter: true, rounds: 11 };
   const small = size <= 1024;
   return [
     {
@@ -135,6 +142,7 @@ function measuresAt(label: string, size: number): Measure[] {
       contenders: {
         safehit: () => ourProxy(size),
         'node:http, a constant': inside(FRAMEWORKS['node:http'], size, false),
+        ...(!small && { 'node:http, a constant per URL': () => constantPerUrl(size) }),
         "a proxy on undici's cache": () => undiciProxy(size),
       },
       targets: { 'node:http, a constant': 0.95, ...(small && { "a proxy on undici's cache": 2 }) },

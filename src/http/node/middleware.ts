@@ -67,7 +67,7 @@ export function cacheMiddleware<R extends IncomingMessage = IncomingMessage>(
 export function fastifyCache<R extends FastifyRequestLike = FastifyRequestLike>(
   cache: Cache,
   options: MiddlewareOptions<[R]> = {},
-): (request: R, reply: FastifyReplyLike, done: () => void) => void {
+): (request: NoInfer<R>, reply: FastifyReplyLike, done: () => void) => void {
   const { responses, audienceOf } = openRoute(cache, options, 'fastifyCache');
   return (incoming, reply, done) => {
     const req = incoming.raw;
