@@ -25,6 +25,8 @@ export class DefinitionCore {
   readonly fills: Fills;
   readonly gate: Gate;
   readonly backoff: Backoff | undefined;
+  /** Holds back refreshes only, after failures of any class. */
+  readonly refreshBackoff: Backoff;
   readonly audit: Audit | undefined;
   /** A hit needs no callback of the definition's. */
   readonly unconditional: boolean;
@@ -41,6 +43,7 @@ export class DefinitionCore {
     this.fills = new Fills(this);
     this.gate = new Gate(contract.maxLoads, contract.maxQueue, schema.name);
     this.backoff = contract.backoff ? new Backoff(schema, engine.clock) : undefined;
+    this.refreshBackoff = new Backoff(schema, engine.clock);
     this.audit = audit === undefined || seams.comparable === false ? undefined : new Audit(this, audit);
     this.unconditional = !(contract.revisions || contract.authorize || contract.bypass || seams.verify);
     this.earlyRefresh = contract.earlyRefresh;

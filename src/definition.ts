@@ -17,6 +17,11 @@ import type { Receipt } from './shared/tier.js';
 /** The options of a read. They are required, with their `context`, if the definition's callbacks declare one. */
 type WithContext<Options, C> = undefined extends C ? [options?: Options] : [options: Options & { context: C }];
 
+/** The compiler flags a stray field by itself only in a literal, and a filter more often comes in a variable. */
+type OnlyKeyFields<Given, A> = Given & {
+  [Field in string extends keyof A ? never : Exclude<keyof Given, keyof A>]: never;
+};
+
 /** A definition's default freshness, in milliseconds. */
 export interface FreshnessContract {
   readonly scope: 'public' | 'tenant' | 'principal';
@@ -36,15 +41,27 @@ export interface Definition<A, V, C = unknown, Resource = A> {
    * @example
    * const document = await documents.get({ tenant: 'acme', id: 7 }, { signal, timeout: '2s' });
    */
-  get(args: A, ...options: WithContext<GetOptions<C>, C>): Promise<V>;
+  get<Given extends A>(args: OnlyKeyFields<Given, A>, ...options: WithContext<GetOptions<C>, C>): Promise<V>;
   /** The values in order. With `loadMany`, what is missing takes one load per scope. */
-  getMany(argsList: readonly A[], ...options: WithContext<GetOptions<C>, C>): Promise<V[]>;
+  getMany<Given extends A>(
+    argsList: readonly OnlyKeyFields<Given, A>[],
+    ...options: WithContext<GetOptions<C>, C>
+  ): Promise<V[]>;
   /** The value, with the decision and its evidence. */
-  getDetailed(args: A, ...options: WithContext<GetOptions<C>, C>): Promise<Detailed<V>>;
+  getDetailed<Given extends A>(
+    args: OnlyKeyFields<Given, A>,
+    ...options: WithContext<GetOptions<C>, C>
+  ): Promise<Detailed<V>>;
   /** A fresh value from memory, or `undefined`. It never loads, and never waits for `revisions` or `authorize`. */
-  getIfFresh(args: A, ...options: WithContext<Pick<GetOptions<C>, 'context'>, C>): V | undefined;
+  getIfFresh<Given extends A>(
+    args: OnlyKeyFields<Given, A>,
+    ...options: WithContext<Pick<GetOptions<C>, 'context'>, C>
+  ): V | undefined;
   /** What a `get` would do now, and why. It changes nothing. */
-  explain(args: A, ...options: WithContext<Pick<GetOptions<C>, 'context' | 'bypass'>, C>): Promise<Decision>;
+  explain<Given extends A>(
+    args: OnlyKeyFields<Given, A>,
+    ...options: WithContext<Pick<GetOptions<C>, 'context' | 'bypass'>, C>
+  ): Promise<Decision>;
   /** Loads what is missing, at a limited rate. A failed load is counted and does not stop the rest. */
   warm(argsList: Iterable<A> | AsyncIterable<A>, ...options: WithContext<WarmOptions<C>, C>): Promise<WarmReport>;
 

@@ -1,13 +1,19 @@
 import type { Clock, Timer } from '../clock.js';
+import { detached } from '../detached.js';
 
 /** One deadline, which its owner sets and clears through `Alarms`. */
 export class Alarm {
   at = 0;
+  background = false;
   /** Its place among the young alarms, or -1. */
   index = -1;
   timer: Timer | undefined = undefined;
 
   constructor(readonly owner: { ring(now: number): void }) {}
+
+  get isSet(): boolean {
+    return this.index >= 0 || this.timer !== undefined;
+  }
 }
 
 /**
@@ -26,7 +32,8 @@ export class Alarms {
     alarm.index = this.young.push(alarm) - 1;
     if (this.ticking) return;
     this.ticking = true;
-    this.clock.after(0, () => this.tick());
+    // The timers that it sets serve many requests, so they belong to none.
+    this.clock.after(0, () => detached(() => this.tick()));
   }
 
   clear(alarm: Alarm): void {
@@ -53,12 +60,13 @@ export class Alarms {
   }
 
   private arm(alarm: Alarm, now: number): void {
-    alarm.timer = this.clock.after(Math.max(0, alarm.at - now), () => {
+    const ring = (): void => {
       const later = this.clock.now();
       // Node's timers count whole milliseconds from the start of the turn, so they can be early.
-      if (later < alarm.at) return this.arm(alarm, later);
       alarm.timer = undefined;
-      alarm.owner.ring(later);
-    });
+      if (later < alarm.at) this.arm(alarm, later);
+      else alarm.owner.ring(later);
+    };
+    alarm.timer = this.clock.after(Math.max(0, alarm.at - now), ring, alarm.background ? 'background' : undefined);
   }
 }

@@ -1,6 +1,6 @@
 import type { Clock } from '../clock.js';
 import { SafehitError } from '../errors.js';
-import { retryAfterMs } from '../guard/error-class.js';
+import { isRateLimit, retryAfterMs } from '../guard/error-class.js';
 import type { Parts } from '../identity/part.js';
 import type { Schema } from '../identity/schema.js';
 
@@ -53,7 +53,6 @@ export class Backoff {
     if (over >= (streak.only === undefined || streak.only === hash ? 0 : FORGET_AFTER_MS)) this.streaks.delete(scope);
   }
 
-  /** For transient failures only. */
   failed(parts: Parts, hash: number, error: unknown): void {
     const now = this.clock.now();
     const scope = this.schema.scopeText(parts);
@@ -68,7 +67,7 @@ export class Backoff {
       Object.assign(streak, { failures: 1, pauses: 0, until: now, only: undefined });
     }
     let pause = Math.min(LONGEST_RETRY_AFTER_MS, retryAfterMs(error, this.clock.wallTime()));
-    if (pause > 0) streak.only = undefined;
+    if (pause > 0 && isRateLimit(error)) streak.only = undefined;
     if (++streak.failures >= FAILURES_BEFORE_BACKOFF && now >= streak.until) {
       const longest = Math.min(LONGEST_PAUSE_MS, FIRST_PAUSE_MS * 2 ** streak.pauses++);
       pause = Math.max(pause, longest * (1 - this.clock.random() / 2));

@@ -19,6 +19,7 @@ interface Member {
 export class Batch {
   private groups = new Map<string, Member[]>();
   private scheduled = false;
+  private flushed = false;
   /** Fills that are asking the shared tier for their lease. */
   private claims = 0;
   private patience: Timer | undefined = undefined;
@@ -42,7 +43,7 @@ export class Batch {
 
   add(load: Load): Promise<unknown> {
     return new Promise((resolve, reject) => {
-      const scope = this.core.contract.schema.scopeText(load.fill.request.parts);
+      const scope = load.fill.mode + this.core.contract.schema.scopeText(load.fill.request.parts);
       const group = this.groups.get(scope) ?? [];
       group.push({ load, resolve, reject });
       this.groups.set(scope, group);
@@ -58,12 +59,13 @@ export class Batch {
       const { groups } = this;
       this.groups = new Map();
       this.scheduled = false;
+      this.flushed = true;
       for (const members of groups.values()) void this.call(members);
     };
     this.patience?.cancel();
     this.scheduled = this.claims === 0;
     if (!this.scheduled) this.patience = clock.after(LEASE_PATIENCE_MS, flush);
-    else if (tier === undefined) queueMicrotask(flush);
+    else if (tier === undefined && !this.flushed) queueMicrotask(flush);
     else clock.defer(flush);
   }
 
@@ -80,18 +82,22 @@ export class Batch {
     );
     const controller = new AbortController();
     let remaining = wanted.length;
+    let called = false;
     for (const { load } of wanted) {
       load.fill.passage = passage;
       load.onAbort = (reason) => {
         if (--remaining > 0) return;
         controller.abort(reason);
-        passage.leave();
+        if (called && (reason as SafehitError).code === 'SAFEHIT_LOAD_ABANDONED')
+          passage.linger(core.contract.loadTimeout);
+        else passage.leave();
       };
     }
     try {
       if (fills[0].mode !== 'bypass') await passage.enter();
       const members = wanted.filter(isWanted);
       if (members.length === 0) return;
+      called = true;
       const values = await this.callLoader(
         members.map(({ load }) => load),
         controller.signal,
@@ -107,7 +113,12 @@ export class Batch {
   private async callLoader(loads: readonly Load[], signal: AbortSignal): Promise<readonly unknown[]> {
     const { core } = this;
     const { schema, loadMany } = core.contract;
-    for (const load of loads) load.follows = load !== loads[0];
+    const call = { loads, signal };
+    const now = core.engine.clock.now();
+    for (const load of loads) {
+      load.call = call;
+      load.fill.reachOrigin(load, now);
+    }
     const argsList = loads.map((load) => schema.args(load.fill.request.parts));
     const values = await core.callOrigin(loads[0].fill, () => loadMany?.(argsList, new ManyContext(loads, signal)));
     if (Array.isArray(values) && values.length === loads.length) return values;

@@ -45,11 +45,14 @@ describe('shared loads', () => {
   });
 
   test('at its deadline a caller gets the stale value, and the load goes on', async () => {
-    const { docs, loads, clock, prime } = withHeldLoads({ staleIfError: '1h', authorize: async () => true });
+    const { docs, loads, clock, prime } = withHeldLoads({
+      staleIfError: '1h',
+      authorize: () => clock.now() === 0 || clock.sleep(2).then(() => true),
+    });
     await prime('old');
     await clock.advance('2m');
     const read = docs.getDetailed(acme, { timeout: 100 });
-    await clock.advance(100);
+    await clock.advance(102);
     expect(await read).toMatchObject({ value: 'old', outcome: 'stale-if-error' });
     loads[0].resolve('new');
     await clock.settle();
@@ -100,6 +103,17 @@ describe('shared loads', () => {
     expect(await docs.getDetailed(acme, { bypass: true })).toMatchObject({ outcome: 'bypass', reason: 'requested' });
     expect([await docs.get(acme), origin.calls, docs.stats().bypasses]).toEqual(['v1', 4, 3]);
   });
+});
+
+test('a refresh that fails is announced, and is not repeated at every hit', async () => {
+  const { docs, cache, origin, clock, fail } = withOrigin({ staleWhileRevalidate: '1h' });
+  await docs.get(acme);
+  await clock.advance('2m');
+  fail(new TypeError('a bug'));
+  const failures = [];
+  cache.onDecision((event) => event.outcome === 'error' && failures.push(`${event.reason} ${event.errorClass}`));
+  for (let i = 0; i < 50; i++) await docs.get(acme).then(() => clock.settle());
+  expect([origin.calls, failures]).toEqual([6, times(5, () => 'refresh unknown')]);
 });
 
 describe('what is stored', () => {
@@ -159,9 +173,9 @@ describe('what is stored', () => {
   test('a value that cannot be protected is reported, and no two callers hold it', async () => {
     class Model {}
     const { docs, origin } = withOrigin();
-    origin.answer = () => ({ owner: new Model() });
+    origin.answer = ({ tenant }) => ({ [tenant]: { owner: new Model() } });
     const [first, second] = await Promise.all(times(2, () => docs.getDetailed(acme)));
-    expect(first.notStored).toEqual({ reason: 'unsupported-value', detail: expect.stringContaining('owner') });
+    expect(first.notStored).toEqual({ reason: 'unsupported-value', detail: expect.stringContaining('value[*].owner') });
     expect(first.value).not.toBe(second.value);
   });
 

@@ -39,7 +39,8 @@ export type FillResult =
       readonly kind: 'failed';
       readonly error: unknown;
       readonly errorClass: ErrorClass;
-      readonly tags: readonly TagId[];
+      /** `undefined` if the fill never reached the origin. */
+      readonly load: Load | undefined;
     }
   /** Nothing to hand out: the waiters start again. */
   | { readonly kind: 'again'; readonly because: 'filled-elsewhere' | 'revision-moved' };
@@ -54,9 +55,12 @@ export class Fill {
   background = false;
   /** The load whose result counts. Any other is fenced off. */
   load: Load | undefined = undefined;
-  /** The engine's sequence number when `load` began. A read with a lower one began before it. */
+  /**
+   * The engine's sequence numbers when the fill was made, when `load` began, and when the authority was asked again at
+   * its end. A read whose ticket is lower began earlier.
+   */
+  readonly created: number;
   begun = Infinity;
-  /** The same, for when the authority was asked again at its end. */
   confirming = Infinity;
   /** Whether later reads of the identity find this fill. */
   registered = false;
@@ -93,6 +97,7 @@ export class Fill {
     readonly mode: FillMode,
   ) {
     this.declaredTags = core.declaredTags(request.parts);
+    this.created = ++core.engine.sequence;
     this.request = request;
     this.sighted = request.sighted;
     this.revisions = request.revisions;
@@ -115,7 +120,7 @@ export class Fill {
         this.begin();
         return;
       }
-      core.engine.alarms.set(this.alarm, core.engine.clock.now() + core.contract.loadTimeout);
+      this.setAlarm(core.engine.clock.now() + core.contract.loadTimeout);
       turn.then(
         () => this.begin(),
         (error: unknown) => settleFailure(this, undefined, error),
@@ -130,17 +135,35 @@ export class Fill {
     this.passage?.need();
   }
 
-  /** A waiter has given up. A load that nobody waits for is aborted, unless it is a refresh. */
+  join(): void {
+    if (this.waiters++ === 0 && this.alarm.isSet) this.setAlarm(this.alarm.at);
+  }
+
+  /** A load that nobody waits for is aborted, unless it is a refresh. */
   leave(): void {
-    if (--this.waiters === 0 && !this.core.engine.refreshes.has(this)) this.abandon();
+    if (--this.waiters > 0 || this.finished) return;
+    if (!this.core.engine.refreshes.has(this)) this.abandon();
+    else if (this.alarm.isSet) this.setAlarm(this.alarm.at);
   }
 
   abandon(): void {
     if (this.finished) return;
     const error = new SafehitError('SAFEHIT_LOAD_ABANDONED', `${this.core.name}: nobody waits for this load any more.`);
-    const { load } = this;
-    this.finish({ kind: 'failed', error, errorClass: 'unknown', tags: this.declaredTags });
+    const { core, load } = this;
+    if (load?.running) {
+      core.counters.unknownOutcomes++;
+      // Many drivers ignore the signal. The origin is still at work then, so the seat is still taken.
+      if (load.call === undefined) this.passage?.linger(this.timeoutAt - core.engine.clock.now());
+    }
+    this.finish({ kind: 'failed', error, errorClass: 'unknown', load });
     load?.abort(error);
+  }
+
+  /** The loader is being called. The load's time and lease run from here. */
+  reachOrigin(load: Load, now: number): void {
+    load.running = true;
+    if (this.timeoutAt === Infinity) this.timeoutAt = now + this.core.contract.loadTimeout;
+    this.watch(now);
   }
 
   renew(load: Load): void {
@@ -155,9 +178,11 @@ export class Fill {
   ring(now: number): void {
     const { core, load } = this;
     const limit = `its loadTimeout of ${core.contract.loadTimeout} ms`;
-    if (load === undefined) {
+    if (this.timeoutAt === Infinity) {
       const message = `${core.name}: a load did not get its turn within ${limit}; the origin is too slow for the demand.`;
-      settleFailure(this, undefined, new SafehitError('SAFEHIT_OVERLOADED', message));
+      const error = new SafehitError('SAFEHIT_OVERLOADED', message);
+      settleFailure(this, load, error);
+      load?.abort(error);
       return;
     }
     const timedOut = now >= this.timeoutAt;
@@ -170,14 +195,14 @@ export class Fill {
       this.leaseMs *= 2;
       this.takeOver?.();
     }
-    load.abort(error);
+    load?.abort(error);
   }
 
   /** Nothing of the origin's is being waited for any more. */
   stopLoading(): void {
     this.load = undefined;
     this.core.engine.alarms.clear(this.alarm);
-    if (this.request.batch === undefined) this.passage?.leave();
+    if (this.request.batch === undefined && !this.passage?.lingers) this.passage?.leave();
   }
 
   releaseLease(drop = false): Promise<void> | undefined {
@@ -222,7 +247,6 @@ export class Fill {
     const { engine, contract } = core;
     const now = engine.clock.now();
     if (this.load === undefined) {
-      this.timeoutAt = now + contract.loadTimeout;
       if (this.mode !== 'bypass') core.counters.fillEpisodes++;
       // A takeover comes from a timer, and must run in the async context of the read whose load it repeats.
       if (this.leaseMs < Infinity) this.takeOver = AsyncResource.bind(() => this.begin());
@@ -231,7 +255,8 @@ export class Fill {
     const load = new Load(this, now, engine.log.position);
     this.load = load;
     this.begun = ++engine.sequence;
-    this.watch(now);
+    if (request.batch === undefined) this.reachOrigin(load, now);
+    else this.setAlarm(Math.min(this.timeoutAt, now + contract.loadTimeout));
     let outcome: unknown;
     try {
       outcome =
@@ -241,12 +266,24 @@ export class Fill {
       outcome = Promise.reject(error);
     }
     Promise.resolve(outcome).then(
-      (value) => settleValue(load, value),
-      (error: unknown) => settleFailure(this, load, error),
+      (value) => settleValue(this.ended(load), value),
+      (error: unknown) => settleFailure(this, this.ended(load), error),
     );
   }
 
+  private ended(load: Load): Load {
+    load.running = false;
+    if (this.passage?.lingers && load.call === undefined) this.passage.leave();
+    return load;
+  }
+
   private watch(now: number): void {
-    this.core.engine.alarms.set(this.alarm, Math.min(this.timeoutAt, now + this.leaseMs));
+    this.setAlarm(Math.min(this.timeoutAt, now + this.leaseMs));
+  }
+
+  /** Only a read that waits keeps the process alive. */
+  private setAlarm(at: number): void {
+    this.alarm.background = this.waiters === 0;
+    this.core.engine.alarms.set(this.alarm, at);
   }
 }

@@ -1,9 +1,14 @@
 import type { DefinitionCore } from '../core.js';
 import type { Parts } from '../identity/part.js';
 import { GONE, NEVER } from '../invalidation/log.js';
+import { ignore } from '../maybe.js';
 import { type Node, Trie } from '../memory/trie.js';
+import type { Read } from '../read/read.js';
 import type { FillLease } from '../shared/tier.js';
 import { Fill, type FillMode, type FillRequest } from './fill.js';
+import type { Load } from './load.js';
+
+type Reader = Pick<Read, 'parts' | 'revisions' | 'ticket'>;
 
 /** One definition's fills under way: at most one per identity that later reads may join. */
 export class Fills {
@@ -20,10 +25,10 @@ export class Fills {
     return this.trie.find(this.root, parts);
   }
 
-  /** The fill that a read which saw `revisions` may wait for. One that is out of date makes way for a new one. */
-  joinable(parts: Parts, revisions: string | undefined): Fill | undefined {
-    const fill = this.find(parts);
-    if (fill === undefined || isCurrent(fill, revisions)) return fill;
+  /** The fill that `reader` may wait for. One that is out of date makes way for a new one. */
+  joinable(reader: Reader): Fill | undefined {
+    const fill = this.find(reader.parts);
+    if (fill === undefined || isCurrent(fill, reader)) return fill;
     this.supersede(fill);
     return undefined;
   }
@@ -36,19 +41,28 @@ export class Fills {
   }
 
   /** Starts a background refresh, unless one is under way or the budget is spent. Returns whether it did. */
-  refresh(request: FillRequest): boolean {
+  refresh(request: FillRequest & Reader): boolean {
     const { core } = this;
-    if (this.joinable(request.parts, request.revisions) !== undefined || !this.mayRefresh(request.parts)) return false;
+    if (this.joinable(request) !== undefined || !this.mayRefresh(request.parts)) return false;
     const fill = this.create(request, 'cached');
     core.counters.refreshes++;
     core.engine.keepRunning(fill);
     fill.start();
+    void fill.done
+      .then((result) => {
+        if (result.kind !== 'failed' || !core.engine.isOpen || fill.superseded) return;
+        // No caller sees this failure, so it is announced; and whatever its class, it must not repeat at every hit.
+        core.refreshBackoff.failed(request.parts, fill.hash, result.error);
+        core.engine.observer.refreshFailed(core, request.parts, result.errorClass);
+      })
+      .catch(ignore);
     return true;
   }
 
   mayRefresh(parts: Parts): boolean {
-    const { engine, backoff, shelf } = this.core;
-    return engine.hasRefreshBudget() && !backoff?.remainingMs(parts, shelf.hash(shelf.partition(parts), parts));
+    const { engine, backoff, refreshBackoff, shelf } = this.core;
+    const hash = shelf.hash(shelf.partition(parts), parts);
+    return engine.hasRefreshBudget() && !backoff?.remainingMs(parts, hash) && !refreshBackoff.remainingMs(parts, hash);
   }
 
   opened(fill: Fill): void {
@@ -98,13 +112,17 @@ export class Fills {
   }
 }
 
-export function isCurrent(fill: Fill, revisions: string | undefined): boolean {
-  return fill.revisions === revisions && loadStaleSince(fill) !== GONE;
+/**
+ * A reader that began before the fill was made may hold the older of two different answers of the authority's. It
+ * joins: the fill asks again at its end, after that reader began.
+ */
+export function isCurrent(fill: Fill, { revisions, ticket }: Reader): boolean {
+  return (fill.revisions === revisions || ticket < fill.created) && loadStaleSince(fill) !== GONE;
 }
 
 /** What the log says about the running load, by the tags known so far. */
-export function loadStaleSince(fill: Fill): number {
-  const { core, load, partition, request } = fill;
+export function loadStaleSince(fill: Fill, load: Load | undefined = fill.load): number {
+  const { core, partition, request } = fill;
   const { log } = core.engine;
   if (load === undefined || load.position === log.position) return NEVER;
   fill.resource ||= core.shelf.resourceTag(request.parts);

@@ -58,11 +58,6 @@ export class Gate {
     this.pump();
   }
 
-  /** Seats it now, whatever the limit. */
-  force(seat: Seat): void {
-    if (this.queue.delete(seat)) this.seat(seat);
-  }
-
   /** `change` is 1 when the seat's loader begins a nested read, and -1 when that ends. */
   nest(seat: Seat, change: 1 | -1): void {
     if (seat.state !== 'running') return;

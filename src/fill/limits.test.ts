@@ -27,6 +27,18 @@ describe('origin limits', () => {
     expect(loads.map(({ args }) => args.id)).toEqual([0, 2]);
   });
 
+  test('an abandoned load that ignores its signal keeps its seat until it ends or times out', async () => {
+    const { docs, loads, clock } = withHeldLoads({ maxLoads: 2 });
+    const impatient = (id) => Promise.all([ending(docs.get(doc(id), { timeout: 10 })), clock.advance(10)]);
+    for (let id = 0; id < 10; id++) await impatient(id);
+    expect([loads.length, docs.stats().unknownOutcomes]).toEqual([2, 2]);
+    loads[0].resolve('late');
+    await clock.settle();
+    expect(docs.stats().loadsRunning).toBe(1);
+    await clock.advance('30s');
+    expect(docs.stats().loadsRunning).toBe(0);
+  });
+
   test("a tenant's loads queue at its quota while another's run", async () => {
     const { docs, loads, clock } = withHeldLoads({}, { tenantQuota: { maxLoads: 1 } });
     for (const args of [doc(1), doc(2), doc(1, 'other')]) void docs.get(args);
@@ -157,6 +169,49 @@ describe('getMany', () => {
     await clock.advance(10);
     expect([await reads[0], signal.aborted]).toEqual(['SAFEHIT_TIMEOUT', false]);
     await clock.advance(10);
-    expect([signal.aborted, docs.stats().loadsRunning]).toEqual([true, 0]);
+    expect(signal.aborted).toBe(true);
+    await clock.advance('30s');
+    expect(docs.stats().loadsRunning).toBe(0);
+  });
+
+  test("one caller's leaving does not fail the batch's nested reads for another", async () => {
+    const loadMany = (list, ctx) => Promise.all(list.map((args, i) => ctx.each[i].get(inner, args)));
+    const { docs, clock, define } = withBatches({ loadMany });
+    const inner = define({ name: 'inner', load: ({ id }) => clock.sleep(100).then(() => id) });
+    const reads = [docs.getMany([doc(1), doc(2)], { timeout: 50 }), docs.get(doc(2))].map(ending);
+    await clock.advance(100);
+    expect(await Promise.all(reads)).toEqual(['SAFEHIT_TIMEOUT', 2]);
+  });
+
+  test('a batch may read one of its own members', async () => {
+    const loadMany = (list, ctx) =>
+      Promise.all(list.map(({ id }, i) => (id === 1 ? 'root' : ctx.each[i].get(docs, doc(1)))));
+    const { docs } = withBatches({ loadMany });
+    expect(await docs.getMany([doc(1), doc(2)])).toEqual(['root', 'single']);
+  });
+
+  test('bypassed reads get a batch of their own', async () => {
+    const { docs, batches } = withBatches({ bypass: ({ id }) => id === 2 });
+    await docs.getMany([doc(1), doc(2), doc(3)]);
+    expect(batches.toSorted()).toEqual(['acme 1,acme 3', 'acme 2']);
+  });
+
+  test("a batch's time and lease run from its turn", async () => {
+    const sizes = [];
+    const loadMany = (list) => clock.sleep(sizes.push(list.length) === 1 ? '1h' : 700).then(() => list);
+    const { docs, clock } = withBatches({ loadMany, maxLoads: 1, loadTimeout: 2000, lease: 800 });
+    const reads = Promise.all(
+      ['a', 'b', 'c'].map((tenant) =>
+        docs.getMany([doc(1, tenant), doc(2, tenant)]).then(
+          () => 'ok',
+          (error) => error.code,
+        ),
+      ),
+    );
+    await clock.advance('5s');
+    expect([(await reads).slice(1), sizes]).toEqual([
+      ['ok', 'ok'],
+      [2, 2, 2],
+    ]);
   });
 });

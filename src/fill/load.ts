@@ -3,6 +3,7 @@ import { GONE } from '../invalidation/log.js';
 import { checkTags, MAX_TAGS_PER_ENTRY, type TagId } from '../invalidation/tags.js';
 import { checkOptionNames } from '../options/check.js';
 import { invalidOption, parseDuration } from '../options/units.js';
+import type { Read } from '../read/read.js';
 import type { Fill } from './fill.js';
 import type { FreshnessOverride, LoadContext, Readable } from './load-context.js';
 import { readNested } from './nested.js';
@@ -15,10 +16,12 @@ export class Notes {
   dependencies = new Map<string, Dependency>();
   freshness: { -readonly [Option in keyof FreshnessOverride]?: number } = {};
   cost: number | undefined = undefined;
-  /** The earliest ends, among nested reads, of freshness and of each stale window. */
+  /** The least that any nested read allows. */
   freshUntil = Infinity;
-  revalidateUntil = Infinity;
-  staleIfErrorUntil = Infinity;
+  staleWhileRevalidate = Infinity;
+  staleIfError = Infinity;
+  /** If so, a failure of the load says nothing about its own origin. */
+  nestedFailure = false;
   local = false;
   refusal: 'declined' | 'nested-not-stored' | undefined = undefined;
   share = true;
@@ -39,11 +42,13 @@ export class Notes {
 export class Load implements LoadContext {
   notes: Notes | undefined = undefined;
   /** Fills that its nested reads are waiting for. */
-  awaiting: Fill[] | undefined = undefined;
+  awaiting: Map<Read, Fill> | undefined = undefined;
   /** What the loader published before its end. */
   partial: { readonly value: unknown } | undefined = undefined;
-  /** It shares a call of `loadMany` with an earlier load, which answers for that call's time and failure. */
-  follows = false;
+  /** The loader has been called and has not ended. */
+  running = false;
+  /** The call of `loadMany` that it is a part of. */
+  call: { readonly loads: readonly Load[]; readonly signal: AbortSignal } | undefined = undefined;
   onAbort: ((reason: unknown) => void) | undefined = undefined;
   private controller: AbortController | undefined = undefined;
 
@@ -56,8 +61,15 @@ export class Load implements LoadContext {
 
   /** Made on demand: a controller costs as much as the rest of a miss. */
   get signal(): AbortSignal {
+    // The rest of a batch may still need what is being fetched for a member that nobody waits for.
+    if (this.call !== undefined) return this.call.signal;
     this.controller ??= new AbortController();
     return this.controller.signal;
+  }
+
+  /** Of the loads that share a call, the first answers for its time and its failure. */
+  get leads(): boolean {
+    return this.call === undefined || this.call.loads[0] === this;
   }
 
   get context(): unknown {

@@ -70,6 +70,44 @@ test('a read that begins while an inherited revision is being confirmed asks for
   expect([await first, await second]).toEqual(['page of v1', 'page of v2']);
 });
 
+test("a soft invalidation allows the outer value no more than the inner one's window", async () => {
+  const { pages, docs } = withPages({ ttl: '1h' }, { ttl: '1m', staleWhileRevalidate: '1h' });
+  await pages.get(acme);
+  await docs.invalidate(acme, { soft: true });
+  expect(await pages.getDetailed(acme)).toMatchObject({ value: 'page of v2', reason: 'invalidated' });
+});
+
+test('a read begun after an invalidation does not get a "not found" from before it', async () => {
+  const { pages, docs, origin, clock } = withPages();
+  origin.answer = () => (origin.calls > 1 ? 'created' : clock.sleep(10).then(() => Promise.reject(httpError(404))));
+  const before = ending(pages.get(acme));
+  await docs.invalidate(acme);
+  const after = ending(pages.get(acme));
+  await clock.advance(10);
+  expect([await before, await after]).toEqual([404, 'page of created']);
+});
+
+test("an inner origin's failures do not close the outer one", async () => {
+  const { define, docs, fail } = withOrigin();
+  const pages = define({ name: 'page', load: ({ id }, ctx) => (id < 10 ? ctx.get(docs, acme) : 'own') });
+  fail(httpError(503));
+  for (let id = 0; id < 10; id++) await ending(pages.get({ ...acme, id }));
+  expect(await pages.get({ ...acme, id: 10 })).toBe('own');
+});
+
+test("nested reads keep to the tenant's quota, and finish after close", async () => {
+  const { define, docs, origin, clock, cache } = withOrigin({}, { tenantQuota: { maxLoads: 2 } });
+  origin.answer = () => clock.sleep(1);
+  const all = (ctx) => Promise.all(times(50, (id) => ctx.get(docs, { ...acme, id })));
+  const pages = define({ name: 'page', load: (_args, ctx) => clock.sleep(1).then(() => all(ctx)) });
+  const read = pages.get(acme);
+  await cache.close();
+  await clock.advance(1);
+  expect(origin.calls).toBeLessThanOrEqual(2);
+  await clock.advance(100);
+  expect(await read).toHaveLength(50);
+});
+
 test('a bypass reaches the nested reads', async () => {
   const { pages } = withPages();
   await pages.get(acme);
@@ -82,7 +120,7 @@ test.each([
   ['a definition whose authorize would be skipped', { authorize: () => true }, acme],
 ])('reading %s is an error', async (_what, inner, args) => {
   const { define, docs, origin } = withOrigin(inner);
-  const pages = define({ name: 'page', load: (_args, ctx) => ctx.get(docs, args) });
+  const pages = define({ name: 'page', authorize: () => true, load: (_args, ctx) => ctx.get(docs, args) });
   expect([await ending(pages.get(acme)), origin.calls]).toEqual(['SAFEHIT_NESTED_SCOPE', 0]);
 });
 

@@ -28,13 +28,14 @@ export async function readNested(loads: readonly Load[], definition: unknown, ar
   checkNesting(fill, core, parts);
 
   const { context } = fill.request;
-  const signal = loads.length === 1 ? loads[0].signal : undefined;
+  const { signal } = loads[0];
+  const { passage } = fill;
   const read = new Read(core, parts, { context, signal, bypass: fill.mode === 'bypass' }, loads);
-  fill.passage?.nest(1);
+  passage?.nest(1);
   try {
     return await read.run();
   } finally {
-    fill.passage?.nest(-1);
+    passage?.nest(-1);
     // Also after a failure: a loader that catches it has still learnt something about the inner value.
     for (const load of loads) inherit(load.note(), read);
   }
@@ -53,8 +54,10 @@ function checkNesting(outer: Fill, inner: DefinitionCore, parts: Parts): void {
     // The same tenant may be a string in one definition and a number in another, as it may for invalidation.
     if (String(parts[i]) !== String(outer.request.parts[i])) throw refuse(`it is another ${schema.fields[i].name}'s`);
   }
-  if (authorize !== undefined && from.authorize === undefined) {
-    throw refuse('hits on the outer value would skip its authorize; give the outer definition an authorize too');
+  if (authorize !== undefined) {
+    throw refuse(
+      'hits on the outer value would skip its authorize; read a definition without one, and authorize the outer',
+    );
   }
   if (outer.request.depth >= MAX_NESTING) throw cycle(inner, `nested reads go more than ${MAX_NESTING} deep`);
 }
@@ -63,8 +66,11 @@ function checkNesting(outer: Fill, inner: DefinitionCore, parts: Parts): void {
 export function checkNoCycle(fill: Fill, loads: readonly Load[]): void {
   const reachable = new Set([fill]);
   for (const next of reachable) {
-    if (loads.some((load) => load.fill === next)) throw cycle(fill.core, 'its load waits for its own value');
-    for (const awaited of next.load?.awaiting ?? []) reachable.add(awaited);
+    // A member of a batch ends only when the whole call does.
+    for (const load of next.load?.call?.loads ?? [next.load]) {
+      if (load !== undefined && loads.includes(load)) throw cycle(fill.core, 'its load waits for its own value');
+      for (const awaited of load?.awaiting?.values() ?? []) reachable.add(awaited);
+    }
   }
 }
 
@@ -94,11 +100,12 @@ function inherit(notes: Notes, read: Read): void {
     notes.share = false;
   }
   if (entry === undefined) {
-    if (result?.kind === 'failed') for (const tag of result.tags) notes.tags.add(tag);
+    notes.nestedFailure = true;
+    if (result?.kind === 'failed') for (const tag of result.load?.tags ?? []) notes.tags.add(tag);
     return;
   }
   notes.inherit(entry);
   notes.freshUntil = Math.min(notes.freshUntil, entry.freshUntil);
-  notes.revalidateUntil = Math.min(notes.revalidateUntil, entry.freshUntil + entry.staleWhileRevalidate);
-  notes.staleIfErrorUntil = Math.min(notes.staleIfErrorUntil, entry.freshUntil + entry.staleIfError);
+  notes.staleWhileRevalidate = Math.min(notes.staleWhileRevalidate, entry.staleWhileRevalidate);
+  notes.staleIfError = Math.min(notes.staleIfError, entry.staleIfError);
 }

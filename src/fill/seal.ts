@@ -1,7 +1,10 @@
 import type { DefinitionCore } from '../core.js';
+import { SafehitError } from '../errors.js';
 import { deadAt, type Entry } from '../guard/entry.js';
+import type { Parts } from '../identity/part.js';
 import { GONE, NEVER } from '../invalidation/log.js';
 import { MAX_TAGS_PER_ENTRY } from '../invalidation/tags.js';
+import { ignore, toMaybe } from '../maybe.js';
 import type { Evidence } from '../observe/decision.js';
 import type { Load, Notes } from './load.js';
 
@@ -20,11 +23,10 @@ export function sealValue(load: Load, value: unknown, now: number): Loaded {
   const { core, request, mode } = load.fill;
   const { contract, engine } = core;
   const absent = value === null || value === undefined;
-  const valid =
-    absent || contract.validate === undefined || contract.validate(value, contract.schema.args(request.parts));
+  const valid = absent || isValid(load, value);
   const loaded = seal(load, absent ? 'absent' : 'value', value, absent ? contract.negativeTtl : contract.ttl, now);
   const { entry } = loaded;
-  if (valid !== true) loaded.notStored = { reason: 'invalid' };
+  if (!valid) loaded.notStored = { reason: 'invalid' };
   if (mode === 'bypass') return loaded;
 
   if (contract.values === 'reference' && contract.size !== undefined) {
@@ -37,16 +39,33 @@ export function sealValue(load: Load, value: unknown, now: number): Loaded {
     entry.copy = kept.copy;
     entry.bytes = core.weigh(entry, request.parts, kept.bytes);
   } else {
-    loaded.notStored = { reason: 'unsupported-value', detail: kept.detail };
+    loaded.notStored = { reason: 'unsupported-value', detail: withoutKeyFields(kept.detail, request.parts) };
     if (loaded.share === 'all') loaded.share = 'unprotected';
   }
   return loaded;
 }
 
+function isValid({ fill }: Load, value: NonNullable<unknown>): boolean {
+  const { validate, schema } = fill.core.contract;
+  if (validate === undefined) return true;
+  const verdict = toMaybe(validate(value, schema.args(fill.request.parts)));
+  if (!(verdict instanceof Promise)) return verdict === true;
+  verdict.catch(ignore);
+  throw new SafehitError(
+    'SAFEHIT_INVALID_RESULT',
+    `${schema.name}: validate must not be async; await such a check in load.`,
+  );
+}
+
+/** A value may use a key field as the name of a member. */
+function withoutKeyFields(path: string, parts: Parts): string {
+  return path.replace(/\.([\w$]+)/g, (step, name: string) => (parts.includes(name) ? '[*]' : step));
+}
+
 /** An error's class would not survive another process, so its entry is local. */
 export function sealError(load: Load, error: unknown, ttl: number, now: number): Loaded {
   const { core, request } = load.fill;
-  const loaded = seal(load, 'error', copyError(error), ttl, now);
+  const loaded = seal(load, 'error', error, ttl, now);
   loaded.entry.local = true;
   loaded.entry.bytes = core.weigh(loaded.entry, request.parts, ERROR_BYTES);
   return loaded;
@@ -54,14 +73,6 @@ export function sealError(load: Load, error: unknown, ttl: number, now: number):
 
 /** Mostly its stack. */
 const ERROR_BYTES = 2048;
-
-/** Error handlers write on errors, so each caller of a cached one gets a shallow copy. */
-export function copyError(error: unknown): unknown {
-  if (!(error instanceof Error) || error instanceof DOMException) return error;
-  const members = Object.getOwnPropertyDescriptors(error);
-  members.stack = { value: error.stack, writable: true, configurable: true };
-  return Object.defineProperties(Object.setPrototypeOf(new Error(), Object.getPrototypeOf(error)), members);
-}
 
 function seal(load: Load, kind: Entry['kind'], value: unknown, defaultTtl: number, now: number): Loaded {
   const { notes, fill } = load;
@@ -95,13 +106,12 @@ function seal(load: Load, kind: Entry['kind'], value: unknown, defaultTtl: numbe
 function applyNotes(loaded: Loaded, notes: Notes): void {
   const { entry } = loaded;
   const windows = entry.kind === 'error' ? {} : notes.freshness;
-  const within = (window: number, end: number): number => Math.max(0, Math.min(window, end - entry.freshUntil));
   entry.freshUntil = Math.min(entry.freshUntil, notes.freshUntil);
-  entry.staleWhileRevalidate = within(
+  entry.staleWhileRevalidate = Math.min(
     windows.staleWhileRevalidate ?? entry.staleWhileRevalidate,
-    notes.revalidateUntil,
+    notes.staleWhileRevalidate,
   );
-  entry.staleIfError = within(windows.staleIfError ?? entry.staleIfError, notes.staleIfErrorUntil);
+  entry.staleIfError = Math.min(windows.staleIfError ?? entry.staleIfError, notes.staleIfError);
   entry.keepPrevious = windows.keepPrevious ?? entry.keepPrevious;
   entry.local ||= notes.local;
   if (notes.refusal !== undefined) loaded.notStored = { reason: notes.refusal };

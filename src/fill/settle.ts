@@ -25,8 +25,9 @@ export function settleValue(load: Load, value: unknown): void {
     return;
   }
   const now = core.engine.clock.now();
-  if (!load.follows) core.counters.originMs += now - load.startedAt;
+  if (load.leads) core.counters.originMs += now - load.startedAt;
   core.backoff?.succeeded(fill.request.parts, fill.hash);
+  core.refreshBackoff.succeeded(fill.request.parts, fill.hash);
   try {
     confirm(load, sealValue(load, value, now));
   } catch (error) {
@@ -40,13 +41,16 @@ export function settleFailure(fill: Fill, load: Load | undefined, error: unknown
   const { core, request } = fill;
   const { contract, counters, engine } = core;
   const errorClass = classify(error, contract.isTransient);
-  const failed = { kind: 'failed', error, errorClass, tags: load?.tags ?? fill.declaredTags } as const;
+  const failed = { kind: 'failed', error, errorClass, load } as const;
   counters.failedFills++;
   try {
     if (load !== undefined && fill.mode !== 'bypass') {
       const now = engine.clock.now();
-      if (!load.follows) counters.originMs += now - load.startedAt;
-      if (errorClass === 'transient' && !load.follows) core.backoff?.failed(request.parts, fill.hash, error);
+      if (load.leads) {
+        counters.originMs += now - load.startedAt;
+        if (errorClass === 'transient' && isOriginsFault(load, error))
+          core.backoff?.failed(request.parts, fill.hash, error);
+      }
       const stable = errorClass === 'transient' ? undefined : contract.stableErrors.find(({ match }) => match(error));
       if (stable !== undefined) {
         confirm(load, sealError(load, error, stable.ttl, now));
@@ -64,10 +68,14 @@ export function settleFailure(fill: Fill, load: Load | undefined, error: unknown
   andThen(dropStored(fill), () => fill.finish(failed));
 }
 
+function isOriginsFault(load: Load, error: unknown): boolean {
+  return !load.notes?.nestedFailure && (error as { code?: unknown } | undefined)?.code !== 'SAFEHIT_OVERLOADED';
+}
+
 /** An error of ours or of a callback other than `load`. It never allows a stale answer. */
 function failClosed(fill: Fill, error: unknown): void {
   fill.core.counters.failedFills++;
-  fill.finish({ kind: 'failed', error, errorClass: 'unknown', tags: fill.declaredTags });
+  fill.finish({ kind: 'failed', error, errorClass: 'unknown', load: fill.load });
 }
 
 /** Asks the authority again. If it has moved, nobody can say which revision the value belongs to. */

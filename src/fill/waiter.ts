@@ -5,6 +5,8 @@ import { Alarm } from './alarms.js';
 /** One listener per signal: `addEventListener` takes time in proportion to the listeners that are already there. */
 const listeners = new WeakMap<AbortSignal, { readonly waiters: Set<Waiter>; readonly onAbort: () => void }>();
 
+const GRACE_MS = 100;
+
 /** One caller's patience: its signal and its deadline. It exists only from the first time that the caller must wait. */
 export class Waiter {
   /** Why the caller stopped waiting, once it has. */
@@ -23,14 +25,20 @@ export class Waiter {
     else if (signal !== undefined) this.listen(signal);
   }
 
-  /** Once patience has ended, a step still gets the current turn: enough for a stale answer's checks in memory. */
   race<T>(step: Promise<T>): Promise<T> {
     return new Promise((resolve, reject) => {
-      const { ended } = this;
-      if (ended === undefined) this.reject = reject;
-      else this.core.engine.clock.defer(() => reject(ended.error));
+      if (this.ended === undefined) this.reject = reject;
+      else reject(this.ended.error);
       step.then(resolve, reject);
     });
+  }
+
+  /** After the deadline: a little longer, for the checks of a stale answer. */
+  extend(): void {
+    const { alarms, clock } = this.core.engine;
+    this.ended = undefined;
+    if (this.signal?.aborted) this.end('aborted', this.signal.reason);
+    else alarms.set(this.alarm, clock.now() + Math.min(GRACE_MS, this.timeoutMs ?? 0));
   }
 
   ring(): void {

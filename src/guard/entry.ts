@@ -1,7 +1,7 @@
 import type { TagId } from '../invalidation/tags.js';
 
 /** What the authority says is current: a version number, an ETag, or a record of several. */
-export type Revisions = string | number | bigint | boolean | null | object;
+export type Revisions = string | number | bigint | boolean | null | (object & { then?: never });
 
 /** A nested read of a definition with `revisions`: the authority is asked about it on every read of the outer value. */
 export interface Dependency {

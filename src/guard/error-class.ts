@@ -46,14 +46,17 @@ function causes(error: unknown): Thrown[] {
   return found;
 }
 
-function statusOf({ status, statusCode, response, $metadata }: Thrown): number {
+function hasStatus({ status, statusCode, response, $metadata }: Thrown, matches: (status: number) => boolean): boolean {
   const candidates = [status, statusCode, response?.status, response?.statusCode, $metadata?.httpStatusCode];
-  return candidates.find((candidate) => typeof candidate === 'number') ?? 0;
+  return candidates.some((candidate) => typeof candidate === 'number' && matches(candidate));
+}
+
+export function isRateLimit(error: unknown): boolean {
+  return causes(error).some((cause) => hasStatus(cause, (status) => status === 429));
 }
 
 function isKnownTransient(error: Thrown): boolean {
-  const status = statusOf(error);
-  if (status === 408 || status === 429 || (status >= 500 && status <= 599)) return true;
+  if (hasStatus(error, (status) => status === 408 || status === 429 || (status >= 500 && status <= 599))) return true;
   return (
     TRANSIENT_CODES.has(error.code ?? '') ||
     TRANSIENT_NAMES.has(error.name ?? '') ||
@@ -65,7 +68,8 @@ function isKnownTransient(error: Thrown): boolean {
 export function classify(error: unknown, isTransient?: (error: unknown) => boolean): Exclude<ErrorClass, 'stable'> {
   try {
     const all = causes(error);
-    if (all.some((cause) => REFUSALS.has(statusOf(cause)) || cause.code === 'SAFEHIT_FORBIDDEN')) return 'refused';
+    if (all.some((cause) => hasStatus(cause, (status) => REFUSALS.has(status)) || cause.code === 'SAFEHIT_FORBIDDEN'))
+      return 'refused';
     return all.some(isKnownTransient) || (isTransient && all.some((cause) => isTransient(cause) === true))
       ? 'transient'
       : 'unknown';

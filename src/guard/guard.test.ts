@@ -96,6 +96,7 @@ describe('stale-if-error', () => {
     'a string',
     undefined,
     httpError(500, { cause: httpError(403) }),
+    httpError(502, { response: { status: 403 } }),
   ])('never covers error %#', async (error) => expect(await afterExpiry(error)).toBe('the error'));
 
   test("covers the definition's own errors, but no refusal", async () => {
@@ -114,19 +115,11 @@ describe('stale-if-error', () => {
     expect(await ending(docs.get(acme))).toBe(503);
   });
 
-  test('only errors classed as stable are cached, each for its time, and each caller gets its own', async () => {
+  test('only errors classed as stable are cached, each for its time', async () => {
     const stableErrors = [{ match: (error) => error.status === 422, ttl: '5s' }];
     const { docs, clock, origin, fail } = withOrigin({ stableErrors });
     fail(httpError(422));
-    const first = await docs.get(acme).catch((error) => Object.assign(error, { handled: true }));
-    const second = await docs.get(acme).catch((error) => error);
-    expect([first.status, second.status, second.handled, second instanceof Error, origin.calls]).toEqual([
-      422,
-      422,
-      undefined,
-      true,
-      1,
-    ]);
+    expect([await ending(docs.get(acme)), await ending(docs.get(acme)), origin.calls]).toEqual([422, 422, 1]);
     expect(docs.getIfFresh(acme)).toBeUndefined();
     await clock.advance('5s');
     fail(httpError(400));
@@ -180,7 +173,7 @@ describe.each([
   });
 
   test('a load keeps the revision that it began under when its first caller gives up and asks again', async () => {
-    const { docs, authority, loads, clock } = withAuthority(withHeldLoads);
+    const { docs, authority, loads, clock } = withAuthority(withHeldLoads, { staleIfError: '1h' });
     const reads = [{ timeout: 10 }, {}].map((options) => ending(docs.get(acme, options)));
     await clock.settle();
     authority.generation = 2;
@@ -207,6 +200,21 @@ describe.each([
     loads[0].reject(httpError(503));
     expect(await read).toBe(503);
   });
+});
+
+test("an authority's answers that arrive out of order do not multiply the loads", async () => {
+  let [generation, asked] = [1, 0];
+  const revisions = () => Promise.all([generation, clock.sleep(1 + ((asked++ * 7) % 30))]).then(([seen]) => seen);
+  const { docs, origin, clock } = withOrigin({ revisions });
+  origin.answer = () => Promise.all([generation, clock.sleep(200)]).then(([seen]) => seen);
+  const reads = [];
+  for (let ms = 0; ms < 80; ms++) {
+    if (ms === 40) generation = 2;
+    reads.push(docs.get(acme));
+    await clock.advance(1);
+  }
+  await clock.advance('1s');
+  expect([new Set(await Promise.all(reads)), origin.calls]).toEqual([new Set([2]), 2]);
 });
 
 test('getIfFresh passes only what can be checked synchronously', async () => {

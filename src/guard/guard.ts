@@ -30,5 +30,5 @@ export function guard(entry: Readonly<Freshness>, situation: Situation): Verdict
   const reason = trust === 'grace' ? 'disconnected' : softened ? 'soft-invalidated' : 'ttl-passed';
   if (situation.originDown && staleFor < entry.staleIfError) return { outcome: 'stale-if-error', reason };
   if (staleFor < entry.staleWhileRevalidate) return { outcome: 'stale-while-revalidate', reason };
-  return { outcome: 'miss', reason: 'expired' };
+  return { outcome: 'miss', reason: softened ? 'invalidated' : 'expired' };
 }

@@ -46,3 +46,8 @@ function widen(value: unknown): unknown {
   if (Array.isArray(value)) return value.map(widen);
   return Object.fromEntries(Object.entries(value).map(([name, member]) => [name, widen(member)]));
 }
+
+/** V8 keeps the whole of a string alive for a slice of 13 characters or more, so a key that is kept is copied. */
+export function ownCopy(part: Part): Part {
+  return typeof part === 'string' && part.length >= 13 ? [part[0], part.slice(1)].join('') : part;
+}

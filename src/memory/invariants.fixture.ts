@@ -39,7 +39,7 @@ export function checkInvariants(cache) {
     if (!shelf.exactSizes) indexBytes += branches * BRANCH_BYTES;
     assert.deepEqual([leaves, branches], [shelf.entries, shelf.trie.branches]);
     assert.deepEqual([shelf.entries, shelf.bytes], counted.get(shelf) ?? [0, 0]);
-    assert.ok(gate.running >= 0 && gate.running + gate.queued <= fills.count, 'no seat outlives its fill');
+    assert.ok(gate.running >= 0 && gate.queued <= fills.count, 'no fill leaves a seat in the queue');
   }
 
   const indexes = new Set();

@@ -91,6 +91,7 @@ function run(program) {
 test.each([
   ['small rows', "{ tenant: 'acme', id: i }", "key: ['id']"],
   ['tagged rows', "{ tenant: 'acme', id: i }", "key: ['id'], tags: ({ id }) => ['a' + id, 'b']"],
+  ['keys cut from longer strings', "{ tenant: 'acme', id: (i + 'x'.repeat(900)).slice(0, 30) }", "key: ['id']"],
   ['a tenant each', "{ tenant: 't' + i, id: 1 }", "key: ['id']"],
   [
     'two locales',
@@ -123,4 +124,12 @@ test('a cache that is never closed keeps neither the process nor itself alive, a
     docs = undefined;
     console.log(JSON.stringify([context, await gone(value)]));`);
   expect(collected).toEqual([true, true]);
+});
+
+test('a background refresh does not keep the process alive', () => {
+  const served = run(`let loads = 0;
+    const docs = createCache().define({ name: 'd', scope: 'public', key: [], ttl: 0, staleWhileRevalidate: '1h',
+      loadTimeout: '1h', load: () => (loads++ === 0 ? 1 : new Promise(() => {})) });
+    console.log(JSON.stringify([await docs.get({}), await docs.get({}), loads]));`);
+  expect(served).toEqual([1, 1, 2]);
 });

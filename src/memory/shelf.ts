@@ -1,6 +1,6 @@
 import type { Entry } from '../guard/entry.js';
 import { hashPart, hashText } from '../identity/hash.js';
-import { type Part, type Parts, wideText } from '../identity/part.js';
+import { ownCopy, type Part, type Parts, wideText } from '../identity/part.js';
 import type { Schema } from '../identity/schema.js';
 import { ImpliedTags } from '../invalidation/implied.js';
 import type { TagId } from '../invalidation/tags.js';
@@ -76,7 +76,7 @@ export class Shelf {
 
   /** Good until the next await, or for as long as its tenant is held. */
   partition(parts: Parts): Partition {
-    return this.existing(parts) ?? this.addPartition(this.first === 0 ? undefined : parts[0]);
+    return this.existing(parts) ?? this.addPartition(this.first === 0 ? undefined : ownCopy(parts[0]));
   }
 
   find(parts: Parts): number | undefined {

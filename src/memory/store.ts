@@ -1,6 +1,6 @@
 import type { Clock } from '../clock.js';
 import { deadAt, type Entry } from '../guard/entry.js';
-import type { Parts } from '../identity/part.js';
+import { ownCopy, type Parts } from '../identity/part.js';
 import { type InvalidationLog, NEVER } from '../invalidation/log.js';
 import type { TagId } from '../invalidation/tags.js';
 import type { Policy, PolicyFactory } from '../policy/policy.js';
@@ -91,7 +91,7 @@ export class MemoryStore {
       this.account(partition, 0, entry.bytes - this.slots.page(slot).bytes(slot));
       this.policy.update(slot, weight, entry.cost);
     } else if (this.admit(tenant, hash, entry, now)) {
-      slot = this.occupy(partition, parts, entry.bytes);
+      slot = this.occupy(partition, parts.map(ownCopy), entry.bytes);
       this.policy.insert(slot, hash, weight, entry.cost, tenant.index);
     }
     if (slot !== undefined) {

@@ -14,8 +14,9 @@ export const PARTITION_BYTES = 480;
 /** Everything that keeping `entry` takes, besides its value. */
 export function bookkeepingBytes(entry: Entry, parts: Parts, scopeLength: number): number {
   const first = Math.min(1, scopeLength);
-  let bytes = ENTRY_BYTES + (parts.length === first + 1 ? 0 : ARRAY_BYTES + 8 * parts.length);
-  for (let i = first; i < parts.length; i++) {
+  const single = parts.length === first + 1;
+  let bytes = ENTRY_BYTES + (single ? 0 : ARRAY_BYTES + 8 * parts.length);
+  for (let i = single ? first : 0; i < parts.length; i++) {
     const part = parts[i];
     if (typeof part === 'string') bytes += STRING_BYTES + part.length;
   }

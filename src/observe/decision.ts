@@ -66,10 +66,13 @@ export interface Evidence {
 export type Decision = Evidence &
   (Verdict | { readonly outcome: 'bypass'; readonly reason: 'requested' | 'predicate' });
 
-/** A read that rejected. `forbidden` is `authorize`'s doing, and `revisions` an authority that could not be asked. */
+/**
+ * A read that rejected, or a background `refresh` that failed. `forbidden` is `authorize`'s doing, and `revisions` an
+ * authority that could not be asked.
+ */
 export type Failure = Evidence & {
   readonly outcome: 'error';
-  readonly reason: 'origin' | 'forbidden' | 'revisions' | 'timeout' | 'aborted';
+  readonly reason: 'origin' | 'forbidden' | 'revisions' | 'timeout' | 'aborted' | 'refresh';
 };
 
 /** What `getDetailed` resolves to. */

@@ -1,7 +1,8 @@
+import type { DefinitionCore } from '../core.js';
 import type { Revisions } from '../guard/entry.js';
 import { fromCanonical } from '../identity/canonical.js';
 import type { Read } from '../read/read.js';
-import type { Decision, Evidence, Failure } from './decision.js';
+import type { Decision, ErrorClass, Evidence, Failure } from './decision.js';
 
 type Draft = { -readonly [Field in keyof Evidence]: Evidence[Field] } & { outcome: string; reason: string };
 
@@ -12,6 +13,18 @@ export function decisionOf(read: Read): Decision {
 
 export function failureOf(read: Read, reason: Failure['reason']): Failure {
   return describe(read, 'error', reason) as Failure;
+}
+
+export function refreshFailure({ name, tier }: DefinitionCore, errorClass: ErrorClass): Failure {
+  const coordination = tier === undefined ? 'process' : 'fleet';
+  const evidence = {
+    definition: name,
+    layer: 'origin',
+    coordination,
+    refreshStarted: false,
+    coalesced: false,
+  } as const;
+  return { outcome: 'error', reason: 'refresh', errorClass, ...evidence };
 }
 
 function describe(read: Read, outcome: string, reason: string): Draft {

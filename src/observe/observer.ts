@@ -1,10 +1,11 @@
 import { channel } from 'node:diagnostics_channel';
 import type { DefinitionCore } from '../core.js';
+import type { Entry } from '../guard/entry.js';
 import { hashText } from '../identity/hash.js';
 import type { Parts } from '../identity/part.js';
 import type { Read } from '../read/read.js';
-import type { Decision, Failure } from './decision.js';
-import { decisionOf, failureOf } from './evidence.js';
+import type { Decision, ErrorClass, Failure } from './decision.js';
+import { decisionOf, failureOf, refreshFailure } from './evidence.js';
 
 /** The name of the `diagnostics_channel` that carries a `DecisionEvent` for every read. */
 export const DECISION_CHANNEL = 'safehit:decision';
@@ -63,11 +64,18 @@ export class Observer {
   }
 
   publish(read: Read, failure: Failure['reason'] | undefined): void {
-    const { core, entry } = read;
-    const event: DecisionEvent = Object.assign(failure === undefined ? decisionOf(read) : failureOf(read, failure), {
+    this.emit(failure === undefined ? decisionOf(read) : failureOf(read, failure), read.core, read.parts, read.entry);
+  }
+
+  refreshFailed(core: DefinitionCore, parts: Parts, errorClass: ErrorClass): void {
+    if (this.watched) this.emit(refreshFailure(core, errorClass), core, parts, undefined);
+  }
+
+  private emit(decision: Decision | Failure, core: DefinitionCore, parts: Parts, entry: Entry | undefined): void {
+    const event: DecisionEvent = Object.assign(decision, {
       namespace: core.engine.namespace,
-      keyHash: keyHash(core, read.parts),
-      tenantHash: core.contract.schema.scope === 'public' ? '' : saltedHash(String(read.parts[0]), core.engine.salt),
+      keyHash: keyHash(core, parts),
+      tenantHash: core.contract.schema.scope === 'public' ? '' : saltedHash(String(parts[0]), core.engine.salt),
       bytes: entry?.bytes ?? 0,
       cost: entry?.cost ?? 0,
     });

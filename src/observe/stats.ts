@@ -35,7 +35,7 @@ export interface DefinitionStats {
   fencedFills: number;
   /** Results not stored because of an invalidation, a moved revision, a lapsed lease or the value itself. */
   rejectedFills: number;
-  /** Loads that timed out or were taken over: the origin may or may not have done the work. */
+  /** Loads that timed out, were aborted or were taken over: the origin may or may not have done the work. */
   unknownOutcomes: number;
   /** Live entries that made room; newcomers that got none; and dead entries that were cleared away. */
   evictions: number;

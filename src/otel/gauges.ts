@@ -62,7 +62,11 @@ const PER_DEFINITION: readonly Metric<DefinitionStats>[] = [
     (s) => ({ failed: s.failedFills, fenced: s.fencedFills, rejected: s.rejectedFills }),
     'cause',
   ),
-  counter('unknown.outcomes', 'Loads that timed out or were taken over.', (stats) => stats.unknownOutcomes),
+  counter(
+    'unknown.outcomes',
+    'Loads that timed out, were aborted or were taken over.',
+    (stats) => stats.unknownOutcomes,
+  ),
   counter('evictions', 'Live entries that made room.', (stats) => stats.evictions),
   counter('admission.rejects', 'Values that the policy did not admit.', (stats) => stats.admissionRejects),
   counter('audit.checks', 'Hits that were loaded again and compared.', (stats) => stats.audit.checked),

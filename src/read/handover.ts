@@ -1,5 +1,5 @@
 // Whether a waiter may have the result of a load that another read started.
-import type { Fill } from '../fill/fill.js';
+import type { Fill, FillResult } from '../fill/fill.js';
 import { loadStaleSince } from '../fill/fills.js';
 import type { Load } from '../fill/load.js';
 import type { Loaded } from '../fill/seal.js';
@@ -14,7 +14,7 @@ const JUST_LOADED: Freshness = { freshUntil: Infinity, staleWhileRevalidate: 0, 
 /**
  * A read that began before the load did could have made that very load itself. For one that began later, the result
  * is a hit like any other: an invalidation may have been confirmed in between, so the guard runs, with the final tags.
- * The revisions were compared when it joined and asked again when the load ended.
+ * Its revisions were the load's when it joined, or the authority confirmed the load's after it began.
  */
 export function mayTake(read: Read, fill: Fill, { entry, notStored }: Loaded): boolean {
   const early = read.ticket < fill.begun;
@@ -29,13 +29,23 @@ export function mayTake(read: Read, fill: Fill, { entry, notStored }: Loaded): b
   return passes(read, rules?.(entry, now) ?? JUST_LOADED, early, staleSince, now);
 }
 
+/** "Not found" is an answer too, and may be out of date like a value. An outage is the same for everyone. */
+export function mayTakeFailure(read: Read, fill: Fill, { load, errorClass }: FillResult & { kind: 'failed' }): boolean {
+  if (load === undefined || errorClass === 'transient' || fill.request === read) return true;
+  if (read.revisions !== fill.revisions) return false;
+  if (read.ticket < fill.begun) return true;
+  const now = read.core.engine.clock.now();
+  return load.dependencies.length === 0 && passes(read, JUST_LOADED, false, loadStaleSince(fill, load), now);
+}
+
 /** The same for what a loader publishes before its end. */
 export function mayTakePartial(read: Read, load: Load): boolean {
   const { fill } = load;
   if (fill.request === read) return true;
   const { contract, engine } = read.core;
   // What can be checked only once the load has ended leaves a late waiter to wait for that.
-  if (load.notes?.share === false || contract.authorize !== undefined) return false;
+  if (load.notes?.share === false || contract.authorize !== undefined || read.revisions !== fill.revisions)
+    return false;
   const early = read.ticket < fill.begun;
   if (!early && (contract.originLag > 0 || load.dependencies.length > 0)) return false;
   return passes(read, JUST_LOADED, early, early ? NEVER : loadStaleSince(fill), engine.clock.now());

@@ -96,7 +96,9 @@ function accept(read: Read, entry: Entry, verdict: Verdict, layer: 'memory' | 'r
   if (verdict.outcome === 'miss') {
     miss(read, verdict.reason);
     read.refused = entry;
-    if (verdict.reason === 'expired' && entry.storedAt >= (read.previous?.storedAt ?? -Infinity)) read.previous = entry;
+    // The loader is shown it only if no hard invalidation covers it.
+    const outlived = verdict.reason === 'expired' || verdict.reason === 'invalidated';
+    if (outlived && entry.storedAt >= (read.previous?.storedAt ?? -Infinity)) read.previous = entry;
     return false;
   }
   read.entry = entry;

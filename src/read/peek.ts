@@ -37,7 +37,7 @@ export async function explain(read: Read): Promise<Decision> {
   const found = await lookUp(read);
   if (found && read.entry !== undefined) await read.authorize(core.handOut(read.entry));
   const fill = core.fills.find(parts);
-  const loading = fill !== undefined && isCurrent(fill, read.revisions);
+  const loading = fill !== undefined && isCurrent(fill, read);
   read.coalesced = !found && loading;
   read.refreshStarted = read.wantsRefresh && !loading && core.fills.mayRefresh(parts);
   return decisionOf(read);

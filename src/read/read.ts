@@ -1,10 +1,9 @@
 import type { DefinitionCore } from '../core.js';
 import { SafehitError } from '../errors.js';
 import type { Batch } from '../fill/batch.js';
-import type { Fill, FillRequest, FillResult } from '../fill/fill.js';
+import type { Fill, FillMode, FillRequest, FillResult } from '../fill/fill.js';
 import type { Load } from '../fill/load.js';
 import { checkNoCycle } from '../fill/nested.js';
-import { copyError } from '../fill/seal.js';
 import { Waiter } from '../fill/waiter.js';
 import type { Entry } from '../guard/entry.js';
 import type { Parts } from '../identity/part.js';
@@ -16,7 +15,7 @@ import { timeoutMs } from '../options/call.js';
 import type { GetOptions } from '../options/definition-options.js';
 import { INTERNAL, type ReadSeams } from '../seams.js';
 import type { SharedRead } from '../shared/tier.js';
-import { mayTake, mayTakePartial } from './handover.js';
+import { mayTake, mayTakeFailure, mayTakePartial } from './handover.js';
 import { lookUp } from './lookup.js';
 
 export type ReadOptions = GetOptions & { readonly [INTERNAL]?: ReadSeams };
@@ -82,7 +81,7 @@ export class Read implements FillRequest {
   async run(): Promise<unknown> {
     let undecided = this.batch;
     try {
-      this.core.engine.checkOpen();
+      if (this.outer === undefined) this.core.engine.checkOpen();
       this.checkBypass();
       while (this.entry === undefined) {
         const found = this.bypass === undefined && lookUp(this);
@@ -146,7 +145,7 @@ export class Read implements FillRequest {
     if (this.entry?.kind === 'error') {
       this.stage = 'origin';
       this.errorClass = 'stable';
-      throw copyError(value);
+      throw value;
     }
     if (this.wantsRefresh) this.refreshStarted = this.core.fills.refresh(this);
     account(this, undefined);
@@ -165,22 +164,31 @@ export class Read implements FillRequest {
   private join(): Fill {
     const { core, outer } = this;
     this.stage = 'origin';
-    const mode = this.bypass !== undefined ? 'bypass' : this.rounds < MAX_ROUNDS ? 'cached' : 'private';
-    const running = mode === 'cached' ? core.fills.joinable(this.parts, this.revisions) : undefined;
+    const mode = this.modeOfLoad();
+    const running = mode === 'cached' ? core.fills.joinable(this) : undefined;
     if (running !== undefined && outer !== undefined) checkNoCycle(running, outer);
     const fill = running ?? core.fills.create(this, mode);
     if (this.fill === undefined && mode === 'cached') core.engine.memory.policy.miss(fill.hash);
     this.fill = fill;
     this.coalesced = running !== undefined;
-    fill.waiters++;
+    fill.join();
     core.waiters++;
     if (outer !== undefined) {
-      for (const load of outer) load.awaiting = [...(load.awaiting ?? []), fill];
+      outer[0].awaiting ??= new Map();
+      outer[0].awaiting.set(this, fill);
       fill.need();
     }
     if (this.seams?.onPartial !== undefined) this.listen(fill, this.seams.onPartial);
     if (running === undefined) fill.start();
     return fill;
+  }
+
+  private modeOfLoad(): FillMode {
+    if (this.bypass !== undefined) return 'bypass';
+    // A batch cannot wait for one of its own members, as it would when it reads a row's parent.
+    const batch = this.outer?.[0].call;
+    const inOwnBatch = batch !== undefined && this.core.fills.find(this.parts)?.load?.call === batch;
+    return inOwnBatch || this.rounds >= MAX_ROUNDS ? 'private' : 'cached';
   }
 
   private listen(fill: Fill, receive: (partial: unknown) => void): void {
@@ -197,6 +205,7 @@ export class Read implements FillRequest {
 
   private part(fill: Fill): void {
     this.core.waiters--;
+    this.outer?.[0].awaiting?.delete(this);
     if (this.onPartial !== undefined) fill.listeners?.delete(this.onPartial);
     fill.leave();
   }
@@ -204,9 +213,12 @@ export class Read implements FillRequest {
   /** Sets `entry` if the fill gave this read an answer; otherwise the read goes round again, or throws. */
   private take(fill: Fill, result: FillResult): Promise<void> | undefined {
     this.rounds++;
-    if (result.kind === 'failed') return this.fallBack(result.error, result.errorClass);
+    if (result.kind === 'failed') {
+      return mayTakeFailure(this, fill, result) ? this.fallBack(result.error, result.errorClass) : undefined;
+    }
     if (result.kind === 'loaded') {
       const own = fill.request === this;
+      this.revisions = fill.revisions;
       if (own || (result.share === 'all' && mayTake(this, fill, result))) this.entry = result.entry;
       else if (result.share !== 'all') this.rounds = MAX_ROUNDS;
     } else if (result.because === 'filled-elsewhere') this.coalesced = true;
@@ -221,6 +233,8 @@ export class Read implements FillRequest {
   /** The caller's patience has ended. After a stale answer the load goes on, or a slow origin would never be heard. */
   private async giveUp(fill: Fill, error: unknown): Promise<void> {
     if (this.waiter?.ended?.cause !== 'timeout') throw error;
+    if ((this.previous ?? this.core.contract).staleIfError === 0 && this.seams === undefined) throw error;
+    this.waiter.extend();
     await this.fallBack(error, 'transient');
     const { engine } = this.core;
     if (!fill.finished && fill.mode === 'cached' && engine.hasRefreshBudget()) engine.keepRunning(fill);
@@ -233,7 +247,7 @@ export class Read implements FillRequest {
     this.originDown = true;
     const found: Maybe<boolean> = lookUp(this);
     if (found instanceof Promise ? await this.wait(found) : found) return;
-    this.stage = 'origin';
+    this.stage = this.result?.kind === 'failed' && this.result.error === error ? 'origin' : 'timeout';
     throw error;
   }
 }

@@ -50,6 +50,9 @@ await cache.invalidate({ tenant: 'acme', principal: 'u1' });
 documents.get({ principal: 'u1', id: 7, locale: 'en' });
 // @ts-expect-error A field is outside the key.
 documents.get({ tenant: 'acme', principal: 'u1', id: 7, locale: 'en', ownerId: 1 });
+const filtered = { ...args, ownerId: 1 };
+// @ts-expect-error So it is in a variable.
+documents.get(filtered);
 // @ts-expect-error A field has the wrong type.
 documents.get({ ...args, id: '7' });
 // @ts-expect-error The resource is incomplete.
@@ -73,6 +76,9 @@ cache.define({ ...base, key: ['id'], load: byId });
 cache.define({ ...base, scope: 'public', key: ['id'], resource: ['slug'], load: byId });
 // @ts-expect-error A duration needs a unit.
 cache.define({ ...base, scope: 'public', key: ['id'], ttl: '5', load: byId });
+
+// @ts-expect-error The authority must answer something.
+cache.define({ ...base, scope: 'public', key: ['id'], load: byId, revisions: async () => {} });
 
 // The scope and the key demand their fields even of a loader that ignores them.
 const prices = cache.define({ ...base, scope: 'tenant', key: ['id', 'generation'], load: byId });
