@@ -56,7 +56,7 @@ describe('shared loads', () => {
     expect(await read).toMatchObject({ value: 'old', outcome: 'stale-if-error' });
     loads[0].resolve('new');
     await clock.settle();
-    expect(await docs.get(acme)).toBe('new');
+    expect((await Promise.all([docs.get(acme), clock.advance(2)]))[0]).toBe('new');
   });
 
   test('ten callers share one timeout, which is an unknown outcome and never cached', async () => {
