@@ -1,5 +1,6 @@
 import { type ChildProcess, spawn } from 'node:child_process';
-import { setTimeout as sleep } from 'node:timers/promises';
+import { EventEmitter, once } from 'node:events';
+import { setImmediate as nextTurn, setTimeout as sleep } from 'node:timers/promises';
 import fc from 'fast-check';
 import { expect, onTestFinished, test } from 'vitest';
 import { triggerSql } from '../../src/postgres/index.js';
@@ -39,9 +40,22 @@ test('10,000 transactions among kills and restarts lose no invalidation and no a
     CREATE VIEW everything AS TABLE plain UNION ALL TABLE triggered;
     ${triggerSql({ table: 'triggered', tags: ['row:{id}'] })}`);
   const versionsOf = async (ids: number[]) => {
-    const text = 'SELECT version FROM everything WHERE id BETWEEN $1 AND $2 ORDER BY id';
-    const { rows } = await site.pool.query({ name: 'versions', text, values: [ids[0], ids.at(-1)] });
-    return rows.map((row) => row.version);
+    const { rows } = await site.pool.query('SELECT id, version FROM everything WHERE id = ANY ($1)', [ids]);
+    return new Map<number, number>(rows.map((row) => [row.id, row.version]));
+  };
+  // Loads share a query, but only one that is not yet sent, so each sees every commit made before it began.
+  let unsent: { ids: number[]; versions: Promise<Map<number, number>> } | undefined;
+  const versionOf = async (id: number) => {
+    unsent ??= {
+      ids: [],
+      versions: nextTurn().then(async () => {
+        const { ids } = unsent;
+        unsent = undefined;
+        return versionsOf(ids);
+      }),
+    };
+    unsent.ids.push(id);
+    return (await unsent.versions).get(id);
   };
   const journal = outbox.journal({ name: 'rows', sink: () => expect.unreachable() });
   await journal.close(); // Here it is only read.
@@ -53,7 +67,7 @@ test('10,000 transactions among kills and restarts lose no invalidation and no a
     backoff: false,
     shared: false,
     load: ({ id }: { id: number }, ctx) => {
-      const read = async () => (await versionsOf([id]))[0];
+      const read = () => versionOf(id);
       return id % 4 === 2 ? journal.read(String(id), ctx, read) : read();
     },
     tags: ({ id }) => [`row:${id}`],
@@ -61,6 +75,11 @@ test('10,000 transactions among kills and restarts lose no invalidation and no a
 
   const todo: number[] = [];
   const outcomes = new Map<number, string>();
+  const progress = new EventEmitter();
+  const settle = (id: number, outcome: string) => {
+    outcomes.set(id, outcome);
+    progress.emit('outcome');
+  };
   const staleAfterConfirmed: number[] = [];
   const feeders = new Set<() => void>();
   let exposed = 0;
@@ -85,13 +104,13 @@ test('10,000 transactions among kills and restarts lose no invalidation and no a
         const { id, outcome } = message;
         if (outcome === 'confirmed' && rows.getIfFresh({ id }) === 0) staleAfterConfirmed.push(id);
         inFlight.delete(id);
-        outcomes.set(id, outcome);
+        settle(id, outcome);
       }
       feed();
     });
     return writer.on('close', () => {
       feeders.delete(feed);
-      for (const id of inFlight) outcomes.set(id, 'killed');
+      for (const id of inFlight) settle(id, 'killed');
     });
   };
   const startRelay = () => spawn(process.execPath, ['dist/esm/cli/main.js', 'relay'], { env, stdio: 'ignore' });
@@ -115,7 +134,7 @@ test('10,000 transactions among kills and restarts lose no invalidation and no a
     if (round % 5 === 2) plan.push({ kind: 'redis', strike: servers.redis.restart });
     const strikes = plan.map(async ({ kind, strike }) => {
       const at = round * ROUND + dice.pop();
-      while (outcomes.size < at) await sleep(2);
+      while (outcomes.size < at) await once(progress, 'outcome');
       await strike();
       faults[kind]++;
     });
@@ -129,7 +148,7 @@ test('10,000 transactions among kills and restarts lose no invalidation and no a
     await until('the outbox and the journal to empty', async () => (await waiting()) === 0);
 
     const truth = await versionsOf(ids);
-    const wrong = (test: (id: number, version: number) => boolean) => ids.filter((id, i) => test(id, truth[i]));
+    const wrong = (test: (id: number, version: number) => boolean) => ids.filter((id) => test(id, truth.get(id)));
     const served = await rows.getMany(ids.map((id) => ({ id })));
     const acknowledged = ['confirmed', 'pending', 'committed'];
     expect({
@@ -138,7 +157,7 @@ test('10,000 transactions among kills and restarts lose no invalidation and no a
       falseRollbacks: wrong((id, version) => version === 1 && outcomes.get(id) === 'rolled back'),
       staleAfterConfirmed,
     }).toEqual({ lostInvalidations: [], lostWrites: [], falseRollbacks: [], staleAfterConfirmed: [] });
-    committed += truth.filter((version) => version === 1).length;
+    committed += [...truth.values()].filter((version) => version === 1).length;
   }
 
   const told = {};
