@@ -69,8 +69,12 @@ export const stampede: Contender = async () => {
 /** The share of 2,000 untouched entries that a new process hits, after a million other resources are invalidated. */
 export const survivors: Contender = () => async () => {
   const untouched = Array.from({ length: 2000 }, (_, id) => acme(id));
-  const first = await open();
-  await first.rows.getMany(untouched);
+  // Without memory, so that an entry which a timeout kept out of Redis is loaded again.
+  const first = await open(0);
+  const stored = async (args: Args) => (await first.rows.getDetailed(args)).layer === 'redis';
+  await inLanes(16, 0, untouched.length, async (id) => {
+    while (!(await stored(untouched[id])));
+  });
   await inLanes(4096, untouched.length, 1_000_000, (id) => first.rows.invalidate(acme(id)));
   await first.cache.close();
   const client = await rawClient();
