@@ -30,7 +30,7 @@ export interface CommonContext<C> {
   get<Args, Value>(definition: Readable<Args, Value>, args: NoInfer<Args>): Promise<Value>;
   addTags(tags: readonly string[]): void;
   setFreshness(freshness: FreshnessOverride): void;
-  /** What a miss costs, for the policy and for `loadMsSaved`. Default: the load's milliseconds. */
+  /** What a miss costs, for `loadMsSaved` and the policy, to which all up to 0.125 are equal. Default: its milliseconds. */
   setCost(cost: number): void;
   /** Returns the value without storing it. With `share: false`, other waiters load their own. */
   noStore(options?: { share?: boolean }): void;
