@@ -67,6 +67,7 @@ export const PIVOTAL_FILLERS: readonly (readonly [string, string])[] = [
   ['is', 'will'],
   ['was', 'will'],
   ['did', 'will'],
+  ['can', 'did'],
   ['and', 'or'],
   ['to', 'from'],
   ['in', 'out'],
@@ -87,6 +88,8 @@ export const LIVE_STATE = new RegExp(
     '\\b(current(?! account)|currently|latest|so far|at the moment|at present|status(?! code))\\b',
     '^(is|are|has|have|did) .*\\b(done|finish(ed)?|completed?|ready|down|online|offline|running|shipped|arrived?|yet)\\b',
     '^what (time|day|date) is it\\b',
+    '^(what|how|how much) (is|s) (the weather|my (account )?balance)\\b',
+    '^where (is|s) my (order|parcel|package|delivery)\\b',
     '现 在|今 天|明 天|昨 天|目 前|当 前|最 新|状 态|[上本下] 周|是 否 完 成|了 吗',
   ].join('|'),
 );

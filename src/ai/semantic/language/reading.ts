@@ -14,7 +14,7 @@ import {
   PRONOUNS,
   RELATIVE_TIME,
 } from './lexicon.js';
-import { splitWords, stem } from './words.js';
+import { notationOf, splitWords, stem } from './words.js';
 
 /** A longer question is only ever matched exactly: one word can change it, and similarity would not show that. */
 export const MOST_CHARACTERS = 1000;
@@ -33,7 +33,7 @@ export interface Reading {
   /** The stems of the words that are not fillers. */
   readonly content: ReadonlySet<string>;
   readonly negations: number;
-  /** Numbers, each with the word after it, and symbols, in order. */
+  /** Notation; then numbers, each with the word after it, and symbols, in order. */
   readonly numbers: string;
   readonly dates: string;
   /** Stems. */
@@ -73,7 +73,7 @@ export function readQuestion(text: string): Reading {
   const split = splitWords(text);
   const words = split.map((word) => word.text);
   const content = new Set<string>();
-  const numbers: string[] = [];
+  const numbers = notationOf(text);
   const dates: string[] = [];
   const names: string[] = [];
   let negations = 0;
@@ -83,7 +83,7 @@ export function readQuestion(text: string): Reading {
     else if (DATE_WORDS.has(word)) dates.push(word);
     else if (NUMBER_WORDS.has(word) || !/^[\p{L}\p{M}_]/u.test(word)) {
       const unit = words[at + 1] ?? '';
-      numbers.push(word, FILLERS.has(unit) ? '' : stem(unit));
+      numbers.push(word, FILLERS.has(unit) && unit !== 'am' ? '' : stem(unit));
     } else if (capitalised || isPlace(word)) names.push(stem(word));
   }
   return { words, has: new Set(words), content, negations, numbers: numbers.join(' '), dates: dates.join(' '), names };

@@ -67,6 +67,18 @@ function governed({ words, names }: Reading): { by: string; party: string; befor
   });
 }
 
+/** The stems of the verbs that follow one of `subjects` and have one of `objects` within reach. */
+function actions({ words }: Reading, subjects: readonly string[], objects: readonly string[]): string[] {
+  const hasObject = (at: number): boolean => words.slice(at + 1, at + 1 + REACH).some((w) => objects.includes(w));
+  return words.filter((word, at) => subjects.includes(words[at - 1]) && !FILLERS.has(word) && hasObject(at)).map(stem);
+}
+
+/** "Do I owe you" against "do you owe me". Both parties are fillers, so nothing else would notice. */
+function swapsSpeakers(a: Reading, b: Reading): boolean {
+  const byAsker = actions(a, ['i', 'we'], ['you']);
+  return byAsker.length > 0 && actions(b, ['you'], ['me', 'us']).some((verb) => byAsker.includes(verb));
+}
+
 /** "Ann pays Bob" against "Bob pays Ann", and "from savings" against "to savings". */
 function swapsRoles(a: Reading, b: Reading): boolean {
   const [inA, inB] = [governed(a), governed(b)];
@@ -134,7 +146,7 @@ function replacesWord(added: readonly string[], dropped: readonly string[], alli
 /** @param allies The nearby cached questions that have the answer of `cached`, itself among them. */
 export function findVeto(asked: Reading, cached: Reading, allies: readonly Reading[]): Veto | undefined {
   if (takesOtherSide(asked, cached) || takesOtherSide(cached, asked)) return 'opposite';
-  if (swapsRoles(asked, cached)) return 'roles';
+  if (swapsRoles(asked, cached) || swapsSpeakers(asked, cached) || swapsSpeakers(cached, asked)) return 'roles';
   if (asked.negations > 0 !== cached.negations > 0) return 'negation';
   if (asked.dates !== cached.dates) return 'date';
   if (asked.numbers !== cached.numbers) return 'number';

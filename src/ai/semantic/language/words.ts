@@ -11,8 +11,10 @@ const WORD = new RegExp(
   ].join('|'),
   'gu',
 );
-const IRREGULAR_NOT = /\b(?:cannot|can['’]?t|won['’]?t)\b/gi;
-const REGULAR_NOT = /\b(is|are|was|were|do|does|did|has|have|had|could|would|should|must|need|ai) ?n['’]?t\b/gi;
+/** What keyboards put for an apostrophe. NFKC would make a space of the acute accent. */
+const APOSTROPHE = /(?<=\p{L})[’‘`´ʼ′](?=\p{L})/gu;
+const IRREGULAR_NOT = /\b(?:cannot|can'?t|won'?t)\b/gi;
+const REGULAR_NOT = /\b(is|are|was|were|do|does|did|has|have|had|could|would|should|must|might|need|sha|ai) ?n'?t\b/gi;
 
 export interface Word {
   /** In lower case. */
@@ -24,6 +26,7 @@ export interface Word {
 /** Splits a text into words, with contracted negations spelt out. */
 export function splitWords(raw: string): Word[] {
   const text = raw
+    .replace(APOSTROPHE, "'")
     .normalize('NFKC')
     .replace(IRREGULAR_NOT, (word) => (/^w/i.test(word) ? 'will not' : 'can not'))
     .replace(REGULAR_NOT, '$1 not');
@@ -42,4 +45,24 @@ export function splitWords(raw: string): Word[] {
 /** Takes off the commonest English endings, so that `charges`, `charged` and `charging` agree. */
 export function stem(word: string): string {
   return word.replace(/(?<=...)(?:ing|ed|es|e|(?<!s)s)$/, '');
+}
+
+const NOTATION = new RegExp(
+  [
+    '(?<!\\S)--?\\p{L}[\\p{L}-]*', // a command's flag
+    '(?<!\\S)[^\\s@]+@[\\w.-]*\\w', // an address
+    '\\p{No}', // a power or an index
+    '(?<=\\d ?)[KMGT]i?[Bb]\\b', // bits or bytes
+    '(?<=\\d)!',
+    '(?<=(?<![\\p{L}\\p{N}])\\p{L} ?)[-/](?= ?\\p{L}(?!\\p{L}))', // x - y
+  ].join('|'),
+  'gu',
+);
+const OPERATOR = /[+*^×÷=&|]|[\d)] ?[-/] ?[\d(]/;
+const BRACKET = /\( ?\w*|\b\w* ?\)/g;
+
+/** The marks and letter case that matter in formulas and commands, and that `splitWords` loses. */
+export function notationOf(text: string): string[] {
+  const brackets = (OPERATOR.test(text) && text.match(BRACKET)) || [];
+  return [...(text.match(NOTATION) ?? []), ...brackets.map((bracket) => bracket.replace(' ', ''))];
 }
