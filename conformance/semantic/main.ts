@@ -28,9 +28,9 @@ function semantic(...args: string[]): Promise<{ failed: boolean; stdout: string;
 }
 
 /** The gate's file, or `undefined` if the command refused. */
-async function calibrate(data: readonly object[], budget = BUDGET): Promise<string | undefined> {
+async function calibrate(data: readonly object[]): Promise<string | undefined> {
   const out = join(folder, `${files++}.json`);
-  const { failed, stderr } = await semantic('calibrate', save(data), '--budget', String(budget), '--out', out);
+  const { failed, stderr } = await semantic('calibrate', save(data), '--budget', String(BUDGET), '--out', out);
   if (!failed) return out;
   if (stderr.includes('No gate meets the budget') && !existsSync(out)) return undefined;
   throw new Error(stderr);
@@ -82,8 +82,7 @@ const among = (list: Question[], from: number, to = 77): Question[] =>
 const pawsLines = readFileSync('../shared/ai/paws.jsonl', 'utf8').trim().split('\n');
 const pairs: object[] = pawsLines.map((line) => JSON.parse(line));
 
-async function checkRandomSplits(): Promise<Row[]> {
-  const [half, rest] = [all.slice(5000), all.slice(0, 5000)];
+async function checkRandomSplit(): Promise<Row[]> {
   const gate = await calibrate(cached);
   return [
     await check('BANKING77, random 80% cached', gate, asked, cached, 0.6),
@@ -92,27 +91,33 @@ async function checkRandomSplits(): Promise<Row[]> {
     await check('  4 intents not cached', gate, asked, among(cached, 4), 0.6),
     await check('  15 intents not cached, past --unseen', gate, asked, among(cached, 15)),
     await check('  this gate on PAWS', gate, pairs, undefined, 0),
-    await check('BANKING77, random half cached', await calibrate(half), rest, half, 0.6),
   ];
 }
 
-async function checkHarderSplits(): Promise<Row[]> {
-  const byIntent = intents.map((intent) => inOrder.filter(({ category }) => category === intent));
+/** The gate has seen none of these intents, and the questions asked come later in the file than those cached. */
+async function checkOtherIntents(): Promise<Row[]> {
+  const byIntent = intents.slice(38).map((intent) => inOrder.filter(({ category }) => category === intent));
   const early = byIntent.flatMap((list) => list.slice(0, 0.8 * list.length));
   const late = byIntent.flatMap((list) => list.slice(0.8 * list.length));
-  const onOthers = await calibrate(among(all, 0, 38));
-  const [first, second] = [pairs.slice(0, 1000), pairs.slice(1000)];
-  return [
-    await check("BANKING77, each intent's first 80% cached", await calibrate(early), late, early, 0.6),
-    await check('BANKING77, calibrated on other intents', onOthers, among(asked, 38), among(cached, 38), 0.6),
-    await check('PAWS, first half calibrates', await calibrate(first), second, undefined, 0),
-    await check('PAWS, second half calibrates', await calibrate(second), first, undefined, 0),
-    await check('PAWS, first half calibrates for 15%', await calibrate(first, 0.15), second, undefined, 0.03),
-  ];
+  const gate = await calibrate(among(all, 0, 38));
+  return [await check('BANKING77, calibrated on other intents', gate, late, early, 0.6)];
+}
+
+/** 1,500 pairs are barely enough to show the budget, so one refusal in four is no regression. */
+async function checkPaws(): Promise<Row[]> {
+  const rows: Row[] = [];
+  for (const quarter of [0, 1, 2, 3]) {
+    const isAsked = (at: number): boolean => Math.floor((4 * at) / pairs.length) === quarter;
+    const gate = await calibrate(pairs.filter((_, at) => !isAsked(at)));
+    const unseen = pairs.filter((_, at) => isAsked(at));
+    rows.push(await check(`PAWS, quarter ${quarter + 1} asked`, gate, unseen, undefined, gate ? 0.02 : 0));
+  }
+  if (rows.filter(([, coverage]) => coverage === 'refused').length > 1) process.exitCode = 1;
+  return rows;
 }
 
 try {
-  const rows = (await Promise.all([checkRandomSplits(), checkHarderSplits()])).flat();
+  const rows = (await Promise.all([checkRandomSplit(), checkOtherIntents(), checkPaws()])).flat();
   console.log(
     textTable({ columns: [`Budget ${formatPercent(BUDGET, 0)}`, 'Coverage', 'False hits', 'Hits', ''], rows }),
   );

@@ -27,6 +27,20 @@ it('picks a gate over the budget in at most 5% of calibrations', () => {
   expect(trueRates.filter((rate) => rate > 0.05).length).toBeLessThanOrEqual(2);
 });
 
+it('spends the risk on few thresholds when hits are few', () => {
+  const none = Object.fromEntries(SIGNALS.map((signal) => [signal, 0]));
+  const trials = Array.from({ length: 130 }, (_, at) => ({
+    signals: { ...none, margin: -at },
+    similarity: 1,
+    correct: at < 85 || at % 5 > 0,
+    fold: at % 2,
+  }));
+  const { chosen, curve } = certify(trials, trials.length, 0.05);
+  expect(curve).toHaveLength(2);
+  expect(chosen).toMatchObject({ hits: 72, falseHits: 0 });
+  expect(chosen.bound).toBeLessThanOrEqual(0.05);
+});
+
 it('gives the same calibration again, with none of the questions in it', async () => {
   const data = supportQuestions(500, 1);
   const calibration = await calibrate(data, { budget: 0.1 });
@@ -39,11 +53,16 @@ it('refuses when the text does not tell the answer, however often rows repeat', 
   const data = supportQuestions(400, 1, 1);
   await expect(calibrate([...data, ...data, ...data], { budget: 0.05 })).rejects.toMatchObject({
     code: 'SAFEHIT_BUDGET_UNMET',
+    message: expect.stringContaining('keep to exact matching'),
   });
 });
 
 it('refuses on too few rows to be sure, though none would be wrong', async () => {
-  await expect(calibrate(supportQuestions(50, 1), { budget: 0.05 })).rejects.toThrow(/at least 59 held-out hits/);
+  const pairs = supportQuestions(50, 1).map(({ text }) => ({ a: text, b: `${text} please`, same: true }));
+  const data = [...pairs, { a: 'Turn on backups', b: 'Turn off backups', same: false }];
+  await expect(calibrate(data, { budget: 0.05 })).rejects.toThrow(
+    / 0 false .*about 2 times the data.*at least 59 held-out/,
+  );
 });
 
 it('held out by time, notices that the latest answers have changed', async () => {

@@ -5,9 +5,10 @@ import { semanticError } from '../errors.js';
 import { whyIneligible } from '../language/reading.js';
 import { loadGraphs } from '../search/graph.js';
 import type { Member } from '../search/partition.js';
-import { type Certificate, CONFIDENCE, certify, fewestHits } from './certify.js';
+import { type Certificate, CONFIDENCE, certify } from './certify.js';
 import { type Calibration, FORMAT, VERSION } from './format.js';
 import { arePairs, checkLabelled, type LabelledData, textsOf } from './labelled.js';
+import { explainRefusal } from './refusal.js';
 import { type Plan, type Rehearsal, rehearseGroups, rehearsePairs } from './rehearsal.js';
 
 export interface CalibrateOptions {
@@ -110,16 +111,6 @@ export async function study(data: LabelledData, options: CalibrateOptions): Prom
   };
 }
 
-function explainRefusal({ tiers, budget }: Study): string {
-  const percent = (share: number): string => `${Number((100 * share).toPrecision(3))}%`;
-  const [best] = tiers.flatMap(({ curve }) => curve).sort((a, b) => a.bound - b.bound);
-  const refusal = `No gate meets the budget of ${percent(budget)} at ${percent(CONFIDENCE)} confidence.`;
-  const least = `Even with no false hit, that takes at least ${fewestHits(budget)} held-out hits.`;
-  if (best === undefined) return `${refusal} No held-out question got past the vetoes. ${least} Add labelled data.`;
-  const nearest = `The best had ${best.falseHits} false in ${best.hits} hits, a bound of ${percent(best.bound)}.`;
-  return `${refusal} ${nearest} ${least} Add labelled data, try another embedder, or keep to exact matching.`;
-}
-
 /** Keeps the tiers that met the budget. Throws `SAFEHIT_BUDGET_UNMET` if none did. */
 export function conclude(result: Study): Calibration {
   const tiers: Calibration['tiers'][number][] = [];
@@ -128,7 +119,7 @@ export function conclude(result: Study): Calibration {
     const { threshold, ...heldOut } = chosen;
     tiers.push({ fromRepeats, neighbours, ...scorer, threshold, leastSimilarity, heldOut });
   }
-  if (tiers.length === 0) throw semanticError('SAFEHIT_BUDGET_UNMET', explainRefusal(result));
+  if (tiers.length === 0) throw semanticError('SAFEHIT_BUDGET_UNMET', explainRefusal(result.tiers, result.budget));
   return { ...result, tiers };
 }
 

@@ -30,22 +30,26 @@ export interface Certificate {
 }
 
 export const CONFIDENCE = 0.95;
-const STEPS = 40;
+const MOST_STEPS = 40;
+/** At the budget's rate. Thresholds closer than this pass or fail together, and would only thin out the risk. */
+const FALSE_HITS_PER_STEP = 5;
 
 /** The fewest hits that could show a rate within `budget`, were none of them false. */
 export function fewestHits(budget: number, risk = 1 - CONFIDENCE): number {
   return Math.ceil(Math.log(risk) / Math.log1p(-budget));
 }
 
-/** The hit counts to try. They depend on no label, which is what lets the risk be divided among them beforehand. */
+/**
+ * The hit counts to try, from the fewest that could pass up to all. They depend on no label, which is what lets the
+ * risk be divided among them beforehand.
+ */
 function hitCounts(trials: number, budget: number): number[] {
-  const counts: number[] = [];
-  for (let count = trials; count > 0; count -= Math.ceil(Math.min(trials / STEPS, count / 4))) {
-    const risk = (1 - CONFIDENCE) / (counts.length + 1);
-    if (counts.length > 0 && count < fewestHits(budget, risk)) break;
-    counts.unshift(count);
-  }
-  return counts;
+  const risk = 1 - CONFIDENCE;
+  const room = trials - fewestHits(budget, risk / 2);
+  if (room <= 0) return trials === 0 ? [] : [trials];
+  const steps = Math.min(MOST_STEPS, Math.ceil((room * budget) / FALSE_HITS_PER_STEP));
+  const first = fewestHits(budget, risk / (steps + 1));
+  return Array.from({ length: steps + 1 }, (_, step) => Math.round(first + ((trials - first) * step) / steps));
 }
 
 /**
