@@ -17,7 +17,7 @@ export interface SemanticStats {
   readonly misses: number;
   readonly missReasons: Readonly<Partial<Record<SemanticMissReason, number>>>;
   readonly coverage: number;
-  /** Sampled hits that were judged, and those among them that were wrong or that made the judge throw. */
+  /** Sampled hits that were judged, and those among them that were wrong or that made the judge throw or hang. */
   readonly checked: number;
   readonly falseHits: number;
   readonly falseHitRate: number;

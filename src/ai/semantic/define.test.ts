@@ -233,6 +233,16 @@ describe('sampling', () => {
     expect((await ask(`${ALIKE}?`)).semantic.outcome).toBe('hit');
   });
 
+  it('falls back when the judge never answers', async () => {
+    const { ask, answers, clock } = setUp({
+      semantic: { sample: 1, judge: () => new Promise(() => {}), onFallback() {} },
+    });
+    for (const question of [CACHED, ALIKE, `${ALIKE}?`]) await ask(question);
+    await clock.advance(61_000);
+    await answers.settled();
+    expect(answers.stats().semantic).toMatchObject({ falseHits: 2, fallback: 'over-budget' });
+  });
+
   it('falls back at a steady 6% of false hits and not at 4%', async () => {
     expect((await run((check) => check % 16 !== 15, 520)).stats.fallback).toBe('over-budget');
     expect((await run((check) => check % 25 !== 24, 520)).stats.fallback).toBeUndefined();

@@ -1,3 +1,4 @@
+import type { Timer } from '../../clock.js';
 import type { DefinitionCore } from '../../core.js';
 import type { Definition } from '../../definition.js';
 import { Waiter } from '../../fill/waiter.js';
@@ -26,6 +27,7 @@ const UNUSED: SemanticDecision = Object.freeze({ outcome: 'unused' });
 /** A read waits this long for its vector, or half its own timeout if that is less. */
 const EMBEDDING_WAIT_MS = 2000;
 const MOST_CHECKS_AT_ONCE = 32;
+const JUDGE_WAIT_MS = 60_000;
 
 const miss = (reason: SemanticMissReason): Miss => ({ outcome: 'miss', reason });
 const withoutLoad = (options: GetOptions): GetOptions => ({ ...options, [INTERNAL]: { load: false } }) as GetOptions;
@@ -191,12 +193,7 @@ export class Reuse {
     if (this.checks.size >= MOST_CHECKS_AT_ONCE) return;
     const { monitor } = this;
     const judge = async (fresh: unknown): Promise<void> => {
-      let verdict: unknown;
-      try {
-        verdict = await this.settings.judge?.({ args, served, fresh });
-      } catch {
-        // A judge that always throws must not leave the budget unwatched.
-      }
+      const verdict = await this.verdictOn({ args, served, fresh });
       this.counts.checked++;
       if (verdict !== true) this.counts.falseHits++;
       if (monitor.record(verdict !== true) && monitor === this.monitor) this.fallBack('over-budget');
@@ -207,6 +204,17 @@ export class Reuse {
       .catch(() => undefined)
       .then(() => void this.checks.delete(done));
     this.checks.add(done);
+  }
+
+  /** A judge that always throws or hangs must not leave the budget unwatched, so either counts as a no. */
+  private async verdictOn(check: { args: Args; served: unknown; fresh: unknown }): Promise<unknown> {
+    let timer: Timer | undefined;
+    return new Promise((resolve, reject) => {
+      timer = this.core.engine.clock.after(JUDGE_WAIT_MS, () => resolve(false), 'background');
+      Promise.resolve(this.settings.judge?.(check)).then(resolve, reject);
+    })
+      .catch(() => false)
+      .finally(() => timer?.cancel());
   }
 
   private fallBack(reason: SemanticFallback): void {
