@@ -26,7 +26,9 @@ export class DefinitionCore {
   readonly gate: Gate;
   readonly backoff: Backoff | undefined;
   /** Holds back refreshes only, after failures of any class. */
-  readonly refreshBackoff: Backoff;
+  readonly refreshBackoff: Backoff | undefined;
+  /** The process has been told that values of this definition cannot be kept. */
+  warned = false;
   readonly audit: Audit | undefined;
   /** A hit needs no callback of the definition's. */
   readonly unconditional: boolean;
@@ -43,7 +45,7 @@ export class DefinitionCore {
     this.fills = new Fills(this);
     this.gate = new Gate(contract.maxLoads, contract.maxQueue, schema.name);
     this.backoff = contract.backoff ? new Backoff(schema, engine.clock) : undefined;
-    this.refreshBackoff = new Backoff(schema, engine.clock);
+    this.refreshBackoff = contract.backoff ? new Backoff(schema, engine.clock) : undefined;
     this.audit = audit === undefined || seams.comparable === false ? undefined : new Audit(this, audit);
     this.unconditional = !(contract.revisions || contract.authorize || contract.bypass || seams.verify);
     this.earlyRefresh = contract.earlyRefresh;

@@ -179,7 +179,7 @@ export class Fill {
     const { core, load } = this;
     const limit = `its loadTimeout of ${core.contract.loadTimeout} ms`;
     if (this.timeoutAt === Infinity) {
-      const message = `${core.name}: a load did not get its turn within ${limit}; the origin is too slow for the demand.`;
+      const message = `${core.name}: a load did not get its turn within ${limit}; the origin is too slow, or loaders wait for each other without ctx.get.`;
       const error = new SafehitError('SAFEHIT_OVERLOADED', message);
       settleFailure(this, load, error);
       load?.abort(error);

@@ -52,7 +52,7 @@ export class Fills {
       .then((result) => {
         if (result.kind !== 'failed' || !core.engine.isOpen || fill.superseded) return;
         // No caller sees this failure, so it is announced; and whatever its class, it must not repeat at every hit.
-        core.refreshBackoff.failed(request.parts, fill.hash, result.error);
+        core.refreshBackoff?.failed(request.parts, fill.hash, result.error);
         core.engine.observer.refreshFailed(core, request.parts, result.errorClass);
       })
       .catch(ignore);
@@ -62,7 +62,7 @@ export class Fills {
   mayRefresh(parts: Parts): boolean {
     const { engine, backoff, refreshBackoff, shelf } = this.core;
     const hash = shelf.hash(shelf.partition(parts), parts);
-    return engine.hasRefreshBudget() && !backoff?.remainingMs(parts, hash) && !refreshBackoff.remainingMs(parts, hash);
+    return engine.hasRefreshBudget() && !backoff?.remainingMs(parts, hash) && !refreshBackoff?.remainingMs(parts, hash);
   }
 
   opened(fill: Fill): void {

@@ -39,7 +39,12 @@ export function sealValue(load: Load, value: unknown, now: number): Loaded {
     entry.copy = kept.copy;
     entry.bytes = core.weigh(entry, request.parts, kept.bytes);
   } else {
-    loaded.notStored = { reason: 'unsupported-value', detail: withoutKeyFields(kept.detail, request.parts) };
+    const detail = withoutKeyFields(kept.detail, request.parts);
+    loaded.notStored = { reason: 'unsupported-value', detail };
+    // Otherwise the only sign would be a cache that never hits.
+    if (!core.warned)
+      process.emitWarning(`${core.name} is not cached: ${detail}`, { code: 'SAFEHIT_UNSUPPORTED_VALUE' });
+    core.warned = true;
     if (loaded.share === 'all') loaded.share = 'unprotected';
   }
   return loaded;

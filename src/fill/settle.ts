@@ -27,7 +27,7 @@ export function settleValue(load: Load, value: unknown): void {
   const now = core.engine.clock.now();
   if (load.leads) core.counters.originMs += now - load.startedAt;
   core.backoff?.succeeded(fill.request.parts, fill.hash);
-  core.refreshBackoff.succeeded(fill.request.parts, fill.hash);
+  core.refreshBackoff?.succeeded(fill.request.parts, fill.hash);
   try {
     confirm(load, sealValue(load, value, now));
   } catch (error) {

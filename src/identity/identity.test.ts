@@ -34,6 +34,7 @@ describe('the arguments are the identity', () => {
     [{ tenant: 'a', id: JSON.parse('['.repeat(17) + ']'.repeat(17)) }, /nested more than 16/],
     [undefined, /plain object/],
     [7, /plain object/],
+    ['acme:1', /plain object with the key's fields \(tenant, id\)/],
   ])('refuses bad arguments (%#) without loading', async (args, message) => {
     const { docs, origin } = withOrigin();
     await expect(docs.get(args)).rejects.toThrow(message);

@@ -52,7 +52,7 @@ export class Schema {
     try {
       // Unlike `args[names[i]]`, a for-in load stays fast however many shapes of arguments pass through here.
       for (const name in args) {
-        index = count < names.length && names[count] === name ? count : this.indexOf(name);
+        index = count < names.length && names[count] === name ? count : this.indexOf(name, args);
         parts[index] = toPart(this.normalizes ? this.normalize(index, args[name]) : args[name]);
         count++;
       }
@@ -104,12 +104,16 @@ export class Schema {
     return canonical(parts.slice(0, this.scopeLength), Number.POSITIVE_INFINITY);
   }
 
-  private indexOf(name: string): number {
+  private indexOf(name: string, args: unknown): number {
     const { names } = this;
     for (let i = 0; i < names.length; i++) if (names[i] === name) return i;
+    if (typeof args === 'string' || Array.isArray(args)) this.checkPlain(args);
     // Callers may spread a query string into the arguments, so a name is printed only if it looks like one.
     const shown = /^[A-Za-z_$][\w$]{0,63}$/.test(name) ? name : 'with an unusual name';
-    throw this.refuse(shown, `is not in the key (${names.join(', ')}); add it there, or pass it as context`);
+    throw this.refuse(
+      shown,
+      `is not in the key (${names.join(', ')}); add it there if it shapes the value, or leave it out`,
+    );
   }
 
   private normalize(index: number, value: unknown): unknown {
@@ -120,7 +124,10 @@ export class Schema {
   /** A class could hide an optional field behind a getter, where for-in does not see it. */
   private checkPlain(args: unknown): void {
     if (typeof args === 'object' && args !== null && isPlainObject(args)) return;
-    throw new SafehitError('SAFEHIT_INVALID_KEY', `${this.name}: the arguments must be a plain object of key fields.`);
+    throw new SafehitError(
+      'SAFEHIT_INVALID_KEY',
+      `${this.name}: the arguments must be a plain object with the key's fields (${this.names.join(', ')}).`,
+    );
   }
 
   private refuse(field: string, problem: string): SafehitError {

@@ -3,6 +3,7 @@ import { type Part, type Parts, wideText } from '../identity/part.js';
 import { isScopeId, SCOPE_ID_RULE, type Schema } from '../identity/schema.js';
 import { checkOptionNames } from '../options/check.js';
 import type { InvalidationTarget } from '../options/definition-options.js';
+import { invalidOption } from '../options/units.js';
 import { checkTags, impliedTag, MAX_TAGS_PER_INVALIDATION, shapeTag } from './tags.js';
 
 /** The tags that a definition's entries have without asking, as text. None of them depends on the version. */
@@ -74,6 +75,7 @@ export class ImpliedTags {
 export function targetTags(target: InvalidationTarget): readonly string[] {
   checkOptionNames(target, ['tags', 'tenant', 'principal'], 'invalidate');
   const scoped = 'tenant' in target || 'principal' in target;
+  if (!scoped && !('tags' in target)) throw invalidOption('invalidate: tags or tenant', 'given');
   const tags = scoped && !('tags' in target) ? [] : target.tags;
   checkTags(tags, MAX_TAGS_PER_INVALIDATION, 'invalidate');
   if (!scoped) return tags;

@@ -196,7 +196,7 @@ test('bookkeeping is bounded: cold entries survive, and what is forgotten stays 
 });
 
 test.each([
-  [({ cache }) => cache.invalidate({}), /tags must be an array/],
+  [({ cache }) => cache.invalidate({}), /tags or tenant must be given/],
   [({ cache }) => cache.invalidate({ tags: 'one' }), /tags must be an array/],
   [({ cache }) => cache.invalidate({ tag: ['a'] }), /unknown option tag/],
   [({ cache }) => cache.invalidate({ tags: [''] }), /tag 0 must be a non-empty/],

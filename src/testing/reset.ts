@@ -20,7 +20,7 @@ export async function resetCache(cache: Cache): Promise<void> {
   for (const core of cores) {
     Object.assign(core.counters, new Counters());
     core.backoff?.reset();
-    core.refreshBackoff.reset();
+    core.refreshBackoff?.reset();
   }
   await invalidated;
 }
