@@ -1,7 +1,12 @@
-import { spawn, spawnSync } from 'node:child_process';
+import { execFileSync, spawn, spawnSync } from 'node:child_process';
 import { once } from 'node:events';
+import { mkdtempSync, readFileSync, rmSync } from 'node:fs';
 import { createServer } from 'node:http';
+import * as https from 'node:https';
+import { tmpdir } from 'node:os';
+import { join } from 'node:path';
 import { expect, onTestFinished, test } from 'vitest';
+import { program } from '../servers/program.js';
 import { startRedis } from '../servers/redis.js';
 import { finish, latch, listen, open, SHARED, until } from './ways.fixture.js';
 
@@ -47,6 +52,32 @@ test('a request that outlasts the drain is cut', async () => {
   expect(await Promise.all([pending, once(child, 'exit')])).toEqual(['cut', [0, null]]);
 });
 
+test('an https origin is asked by its own name, and only if its certificate is trusted', async () => {
+  const folder = mkdtempSync(join(tmpdir(), 'safehit-origin-'));
+  onTestFinished(() => rmSync(folder, { recursive: true }));
+  const [cert, key] = [join(folder, 'cert.pem'), join(folder, 'key.pem')];
+  const order = 'req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=test -addext'.split(' ');
+  execFileSync(
+    program('openssl', 'openssl'),
+    [...order, 'subjectAltName=DNS:localhost', '-out', cert, '-keyout', key],
+    { stdio: 'ignore' },
+  );
+  const server = https.createServer({ cert: readFileSync(cert), key: readFileSync(key) }, (req, res) =>
+    res.writeHead(200, SHARED).end(`${req.socket.servername} ${req.headers.host} ${req.headers['x-forwarded-host']}`),
+  );
+  const origin = `localhost:${new URL(await listen(server)).port}`;
+  const [trusting, wary] = await Promise.all(
+    [{ NODE_EXTRA_CA_CERTS: cert }, {}].map((env) => run(['--origin', `https://${origin}`], env)),
+  );
+  for (const outcome of ['stored', '; hit']) {
+    expect(await get(trusting.url, { host: 'shop.example' })).toMatchObject({
+      text: `localhost ${origin} shop.example`,
+      cacheStatus: expect.stringContaining(outcome),
+    });
+  }
+  expect((await get(wary.url)).status).toBe(502);
+});
+
 test('two proxies on one Redis share responses, variants, writes and purges', async () => {
   const redis = await startRedis();
   onTestFinished(() => redis.stop());
@@ -67,7 +98,7 @@ test('two proxies on one Redis share responses, variants, writes and purges', as
   let probe = 0;
   await until(async () => {
     await get(`${a.url}/${++probe}`, host);
-    return (await get(`${b.url}/${probe}`, host)).cacheStatus.includes('hit');
+    return (await get(`${b.url}/${probe}`, host)).cacheStatus.includes('; hit');
   });
 
   expect([await read(a), await read(b), await read(b, 'y'), await read(a, 'y')]).toEqual(

@@ -57,7 +57,7 @@ test('where a redirect led is not stored under the first URL, and a stored redir
   const followed = await fetch(url);
   expect([followed.url, followed.redirected, await followed.text()]).toEqual([`${url}/to`, true, '3']);
   expect(await (await fetch(url)).text()).toBe('5');
-  expect((await fetch(url, { redirect: 'manual' })).headers.get('cache-status')).toContain('hit');
+  expect((await fetch(url, { redirect: 'manual' })).headers.get('cache-status')).toContain('; hit');
 });
 
 test("a request's cache mode is obeyed", async () => {
@@ -94,10 +94,14 @@ test("errors are fetch's own, and an abort that leaves nobody waiting ends the r
   expect(await (await fetch('data:,plain')).text()).toBe('plain');
 });
 
-test('a body that ends with its connection is not stored', async () => {
-  const { url, fetch } = await service((req, _, count) =>
-    req.socket.end(`HTTP/1.1 200 OK\r\nCache-Control: max-age=60\r\nConnection: close\r\n\r\n${count}`),
+test.each([
+  'HTTP/1.1 200 OK\r\nConnection: close\r\n\r\nfrag',
+  'HTTP/1.0 200 OK\r\n\r\nfrag',
+  'HTTP/1.1 200 OK\r\nConnection: close\r\nTransfer-Encoding: chunked\r\n\r\n4\r\nfrag\r\n',
+])('a body that ends with its connection is not stored: %j', async (response) => {
+  const { url, fetch } = await service((req, res, count) =>
+    count === 1 ? req.socket.end(response.replace('\r\n', '\r\nCache-Control: max-age=60\r\n')) : res.end('whole'),
   );
-  await (await fetch(url)).text();
-  expect(await (await fetch(url)).text()).toBe('2');
+  await (await fetch(url)).text().catch(() => {});
+  expect(await (await fetch(url)).text()).toBe('whole');
 });

@@ -48,7 +48,7 @@ test("a client's forwarding fields are replaced, unless the proxy in front is tr
     'x-forwarded-for': '192.0.2.1, 127.0.0.1',
     'x-forwarded-proto': 'https',
   });
-  expect((await get(url, { ...claims, 'x-forwarded-for': '192.0.2.2' })).cacheStatus).toContain('hit');
+  expect((await get(url, { ...claims, 'x-forwarded-for': '192.0.2.2' })).cacheStatus).toContain('; hit');
   expect(JSON.parse((await get(url, { host: 'shop.example' })).text)['x-forwarded-proto']).toBe('http');
 });
 
@@ -102,6 +102,18 @@ test('an upload over the limit is refused, declared or not', async () => {
   expect(await post('Transfer-Encoding: chunked\r\n\r\n4\r\nabcd\r\n0\r\n\r\n')).toContain('"body":"abcd"');
 });
 
+test('a client can finish an upload that the origin has dropped, and then read why', async () => {
+  const size = 2 ** 25;
+  const { dial } = await proxied((req) => req.once('data', () => setImmediate(() => req.socket.destroy())), {
+    maxUploadBytes: size,
+  });
+  const socket = dial();
+  socket.write(`PUT / HTTP/1.1\r\nHost: a\r\nContent-Length: ${size}\r\n\r\n`);
+  expect(await new Promise((resolve) => socket.write(Buffer.alloc(size), resolve))).toBeFalsy();
+  expect(String(await once(socket, 'data'))).toContain('502');
+  socket.destroy();
+});
+
 test('a body that ends with its connection is passed on and not stored', async () => {
   let count = 0;
   const { url } = await proxied((req) =>
@@ -114,7 +126,7 @@ test('a head that Node would refuse to send again is mended before it is stored'
   const head = 'HTTP/1.1 200 O\x7fK\r\nCache-Control: max-age=60\r\nTrailer: Sum\r\nTransfer-Encoding: chunked';
   const { url } = await proxied((req) => req.socket.end(`${head}\r\n\r\n2\r\nok\r\n0\r\nSum: 1\r\n\r\n`));
   await get(url);
-  expect(await get(url)).toMatchObject({ text: 'ok', cacheStatus: expect.stringContaining('hit') });
+  expect(await get(url)).toMatchObject({ text: 'ok', cacheStatus: expect.stringContaining('; hit') });
 });
 
 test('an upgrade passes through, in both directions', async () => {

@@ -38,7 +38,7 @@ describe.each(WAYS)('who may share a response: %s', (way) => {
     expect((await ask('/')).text).toBe('undefined');
     // Nor does a signed-in user get the page for strangers, or push it out.
     expect((await ask('/', { [name]: 'ann' })).text).toBe('ann');
-    expect((await ask('/')).cacheStatus).toContain('hit');
+    expect((await ask('/')).cacheStatus).toContain('; hit');
     await ask('/open', { [name]: 'ann' });
     expect((await ask('/open', { [name]: 'bob' })).text).toBe('ann');
   });
@@ -131,7 +131,7 @@ describe.each(WAYS)('who may share a response: %s', (way) => {
 describe.each([...MIDDLEWARE, 'proxy'] as const)('identity: %s', (way) => {
   test('the host and the query are part of it', async () => {
     const { ask } = await start(way, ({ headers, url }) => ({ headers: SHARED, body: headers.host + url }));
-    for (const round of ['fwd', 'hit']) {
+    for (const round of ['fwd', '; hit']) {
       for (const [host, path] of [
         ['a.example', '/?x=1'],
         ['b.example', '/?x=1'],

@@ -38,6 +38,7 @@ export class Capture {
 
   readonly response: Promise<OriginResponse>;
   private resolve!: (response: OriginResponse) => void;
+  private reject!: (error: Error) => void;
   private sent!: (withCookie: boolean) => void;
   private readonly outlet: Outlet;
   /** The fields that earlier middleware had set. */
@@ -56,13 +57,9 @@ export class Capture {
     });
     this.response = new Promise((resolve, reject) => {
       this.resolve = (response) => resolve({ ...response, lateCookie });
-      res.once('close', () => {
-        // A write goes on without its client, and must invalidate when it is done, not before.
-        if (this.ended || !isSafe(res.req.method ?? 'GET')) return;
-        this.stream?.destroy(clientGone());
-        reject(clientGone());
-      });
+      this.reject = reject;
     });
+    res.once('close', () => this.loseClient());
   }
 
   /** Sends the cache's answer in place of what the handler wrote. */
@@ -78,6 +75,13 @@ export class Capture {
     // A stale response stood in for a handler that is still at work, and that must not fail when it sets a field.
     if (this.head === undefined)
       Object.assign(res, { setHeader: () => res, appendHeader: () => res, removeHeader() {} });
+  }
+
+  private loseClient(): void {
+    // A write goes on without its client, and must invalidate when it is done, not before.
+    if (this.ended || !isSafe(this.res.req.method ?? 'GET')) return;
+    this.stream?.destroy(clientGone());
+    this.reject(clientGone());
   }
 
   private takeOver(): Outlet {
@@ -105,7 +109,7 @@ export class Capture {
           ? this.writeHead(status, text, fields)
           : this.writeHead(status, undefined, fields ?? text),
       ),
-      flushHeaders: divert(flushHeaders, () => this.implicitHead()),
+      flushHeaders: divert(flushHeaders, () => void this.open()),
       // Session middleware calls this whenever Node has not yet made the head, as it has not under a capture.
       _implicitHeader: () => this.implicitHead(),
       write: divert(write, (chunk: Chunk, encoding?: BufferEncoding | Done, done?: Done) =>
@@ -135,10 +139,8 @@ export class Capture {
     else for (const [name, value] of Object.entries(fields ?? {})) res.setHeader(name, value as OutgoingHttpHeader);
     res.statusCode = status;
     const statusText = text ?? (res.req.httpVersionMajor > 1 ? '' : res.statusMessage) ?? '';
-    const head = headOf(Number(status), statusText, this.handlersLines());
-    this.head = head;
-    // A body that is complete within this turn needs no stream.
-    queueMicrotask(() => this.ended || this.resolve({ ...head, body: this.open() }));
+    // As in Node, it waits for the body or a flush: a write may set its head first and do its work afterwards.
+    this.head = headOf(Number(status), statusText, this.handlersLines());
     return res;
   }
 
@@ -156,6 +158,7 @@ export class Capture {
   }
 
   private open(): PassThrough {
+    this.implicitHead();
     if (this.stream !== undefined) return this.stream;
     const stream = new PassThrough();
     const drain = (): void => {
@@ -169,7 +172,6 @@ export class Capture {
   }
 
   private write(chunk: Chunk, encoding: BufferEncoding | undefined, done: Done | undefined): boolean {
-    this.implicitHead();
     const stream = this.open();
     if (!stream.destroyed && !this.ended) return stream.write(copyOf(chunk, encoding), done);
     if (done) queueMicrotask(done);
@@ -185,6 +187,8 @@ export class Capture {
     const last = typeof chunk === 'string' ? Buffer.from(chunk, encoding) : (chunk ?? NO_BYTES);
     if (!(last instanceof Uint8Array)) throw new TypeError('A response body must be a string or bytes.');
     this.implicitHead();
+    // A handler can learn of a broken connection before `close` is emitted, and then ends its body early.
+    if (res.destroyed || res.req.socket?.destroyed) this.loseClient();
     this.ended = true;
     if (this.stream !== undefined) this.stream.end(last);
     else if (this.head !== undefined) this.resolve({ ...measured(this.head, last, res), body: last });

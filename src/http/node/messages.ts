@@ -21,7 +21,7 @@ export function requestOf(req: IncomingMessage, target: string, audience: Audien
   // Over HTTP/2 the application may read either field.
   const authority = headers[':authority'];
   const host = authority === undefined ? headers.host : headers.host ? `${authority} ${headers.host}` : `${authority}`;
-  return new CacheRequest(req.method ?? 'GET', scheme, host ?? '', target, headers, audience);
+  return new CacheRequest(req.method ?? 'GET', scheme, host ?? '', target, headers, audience, req.rawHeaders);
 }
 
 export function send(res: ServerResponse, message: Message, outlet: Outlet = res): void {

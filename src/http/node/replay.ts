@@ -4,8 +4,10 @@ import { Duplex } from 'node:stream';
 import type { TLSSocket } from 'node:tls';
 import type { Origin, OriginResponse } from '../origin.js';
 import { NO_BYTES, NO_COOKIES } from '../rules/answers.js';
+import { tokensOf } from '../rules/fields.js';
 import type { CacheRequest } from '../rules/request.js';
 import type { FieldChanges } from '../rules/validation.js';
+import { selectionOf } from '../rules/variants.js';
 
 /** A background refresh on its way through the application. */
 interface Replay {
@@ -80,7 +82,12 @@ export function claim(
   const same = request.audience.tenant === audience.tenant && request.audience.principal === audience.principal;
   if (!same || request.target !== target || replay.claimed) return undefined;
   replay.claimed = true;
-  const response = run(replay.changes);
+  const asked = request.snapshot();
+  const response = run(replay.changes).then((answer): OriginResponse => {
+    // Earlier middleware may set a field in `Vary`, and differently this time.
+    const vary = tokensOf(answer.fields.vary);
+    return selectionOf(vary, asked) === selectionOf(vary, replay.request) ? answer : { ...answer, refusal: 'status' };
+  });
   replay.resolve(response);
   return response;
 }

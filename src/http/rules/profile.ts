@@ -14,6 +14,8 @@ export interface Profile {
   readonly targeted: boolean;
   /** A response that says nothing about caching may be stored. */
   readonly heuristics: boolean;
+  /** Errors other than 404 and 410 may be stored. A framework's error page keeps the lifetime set for the real one. */
+  readonly storesErrors: boolean;
   /** The request traits that need a response to carry one of `sharingMarks`. */
   readonly credentials: number;
   readonly sharingMarks: readonly string[];
@@ -31,6 +33,7 @@ export function profileOf(role: Role, scope: Scope): Profile {
     remote: role !== 'middleware',
     targeted: shared && role !== 'fetch',
     heuristics: role !== 'middleware',
+    storesErrors: role !== 'middleware',
     credentials: isProxy ? Trait.authorization : Trait.authorization | Trait.cookie,
     sharingMarks: isProxy ? ['public', 's-maxage', 'must-revalidate'] : ['public', 's-maxage'],
     conceals: role === 'middleware' && scope !== 'public',

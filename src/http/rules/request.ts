@@ -60,6 +60,10 @@ const CREDENTIAL =
   /(?:^|[-_])(?:auth|api[-_]?key|subscription-key|token|secret|password|session|jwt|credential|signature)/;
 const MOST_NAMES = 1024;
 
+function traitOf(name: string): number {
+  return TRAITS.get(name) ?? learnTrait(name);
+}
+
 function learnTrait(name: string): number {
   const trait = CREDENTIAL.test(name) ? Trait.authorization : 0;
   if (TRAITS.size < MOST_NAMES && name.length <= 64) TRAITS.set(name, trait);
@@ -84,9 +88,11 @@ export class CacheRequest {
     readonly target: string,
     readonly fields: RequestFields,
     readonly audience: Audience,
+    /** Names and values in turn, as they came from the client, where middleware may have edited `fields` since. */
+    private readonly received?: readonly string[],
   ) {
     let traits = 0;
-    for (const name in fields) traits |= TRAITS.get(name) ?? learnTrait(name);
+    for (const name in fields) traits |= traitOf(name);
     // A body could shape the response, and is no part of identity.
     if (traits & Trait.body && (fields['content-length'] !== '0' || 'transfer-encoding' in fields)) {
       traits |= Trait.bypass;
@@ -107,9 +113,17 @@ export class CacheRequest {
     return Array.isArray(value) ? value.join(', ') : undefined;
   }
 
+  /** Whether it came with one of these credentials. Authentication may remove one once it has checked it. */
+  carries(credentials: number): boolean {
+    if (credentials === 0) return false;
+    if (this.traits & credentials) return true;
+    return this.received?.some((name, i) => i % 2 === 0 && traitOf(name.toLowerCase()) & credentials) ?? false;
+  }
+
   /** A copy that handlers cannot change by editing the request's fields. */
   snapshot(): CacheRequest {
-    return new CacheRequest(this.method, this.scheme, this.authority, this.target, { ...this.fields }, this.audience);
+    const { method, scheme, authority, target, fields, audience, received } = this;
+    return new CacheRequest(method, scheme, authority, target, { ...fields }, audience, received);
   }
 }
 

@@ -66,6 +66,7 @@ const LONGEST_HEURISTIC_MS = 86_400_000;
 export function assess(request: CacheRequest, head: ResponseHead, profile: Profile, at: Timing): StoredHead | Refusal {
   const { status, fields } = head;
   if (status < 200 || status > 599 || UNSTORED_STATUSES.has(status)) return 'status';
+  if (!profile.storesErrors && status >= 400 && status !== 404 && status !== 410) return 'status';
   const general = parseDirectives(fields['cache-control']);
   const targeted = profile.targeted ? parseTargeted(fields['cdn-cache-control']) : undefined;
   const directives = targeted ?? general;
@@ -88,7 +89,7 @@ export function assess(request: CacheRequest, head: ResponseHead, profile: Profi
   const noCache = directives.has('no-cache');
   const lifetime = noCache ? 0 : (explicit ?? (profile.heuristics ? heuristicLifetime(fields, date) : 0));
   const closedTo = profile.shared ? closure(directives, explicit !== undefined && lifetime > 0, profile) : 0;
-  if (request.traits & closedTo) return 'credentials';
+  if (request.carries(closedTo)) return 'credentials';
 
   const strict = noCache || directives.has('must-revalidate') || (profile.shared && directives.has('proxy-revalidate'));
   const staleWhileRevalidate = strict ? 0 : (durationOf(directives, 'stale-while-revalidate') ?? 0);

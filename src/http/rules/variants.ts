@@ -26,7 +26,7 @@ const known = new WeakMap<StoredHead, string>();
 
 /** Whether a stored response is for this request at all (RFC 9111, 3.5 and 4.1). */
 export function selects(head: StoredHead, request: CacheRequest): boolean {
-  if (request.traits & head.closedTo) return false;
+  if (request.carries(head.closedTo)) return false;
   if (head.vary.length === 0) return true;
   const selection = selectionOf(head.vary, request);
   const expected = known.get(head);
@@ -40,6 +40,6 @@ export function selects(head: StoredHead, request: CacheRequest): boolean {
 export function variantOf(found: StoredHead, request: CacheRequest): string {
   const names = found.vary.join();
   const selection = selectionOf(found.vary, request);
-  const closed = request.traits & found.closedTo ? 'closed' : 'open';
+  const closed = request.carries(found.closedTo) ? 'closed' : 'open';
   return `${request.setting}\n${closed}\n${names}\n${selection.length > LONGEST_SELECTION ? digest(selection) : selection}`;
 }

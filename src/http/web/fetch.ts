@@ -6,7 +6,7 @@ import { checkId, defaultName, type HttpCacheOptions, openResponses, PUBLIC } fr
 import type { Origin, OriginResponse } from '../origin.js';
 import type { ResponseCache } from '../response-cache.js';
 import type { Message } from '../rules/answers.js';
-import { tokensOf, without } from '../rules/fields.js';
+import { type Fields, tokensOf, without } from '../rules/fields.js';
 import type { Audience } from '../rules/request.js';
 import type { FieldChanges } from '../rules/validation.js';
 import { Fetched } from './fetched.js';
@@ -115,16 +115,19 @@ function decoded(response: Response): OriginResponse {
   const codings = tokensOf(fields['content-encoding']).filter((coding) => coding !== 'identity');
   if (response.redirected) return { ...message, refusal: 'redirected' };
   if (!codings.every((coding) => DECODED.includes(coding))) return { ...message, refusal: 'encoding' };
-  const unframed =
-    response.body !== null &&
-    tokensOf(fields.connection).includes('close') &&
-    !fields['content-length'] &&
-    !fields['transfer-encoding'];
   const plain =
     codings.length > 0 && response.body !== null
       ? without(fields, ['content-encoding', 'content-length', 'content-digest'])
       : fields;
-  return { ...message, fields: plain, refusal: unframed ? 'unframed' : undefined };
+  return { ...message, fields: plain, refusal: showsBreak(response, fields) ? undefined : 'unframed' };
+}
+
+/** Whether reading the body fails if its connection breaks. A response without a URL came over no connection. */
+function showsBreak({ body, url }: Response, fields: Fields): boolean {
+  if (body === null || fields['content-length'] !== undefined) return true;
+  // `fetch` takes the end of such a connection for the end of the body, even before the last chunk.
+  if (tokensOf(fields.connection).includes('close')) return false;
+  return url === '' || tokensOf(fields['transfer-encoding']).at(-1) === 'chunked';
 }
 
 function responseOf(message: Message, url: URL, redirected: boolean, signal?: AbortSignal): Response {

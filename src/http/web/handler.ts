@@ -21,7 +21,8 @@ export function cacheHandler<Rest extends unknown[]>(
   return (...args) => {
     const [raw, ...rest] = args;
     const audience = audienceOf(...args);
-    const hit = audience && responses.hit(glanceAt(raw, incomingIn(rest[0]), audience));
+    const incoming = incomingIn(rest[0]);
+    const hit = audience && responses.hit(glanceAt(raw, incoming, audience));
     if (hit !== undefined) return new Response(...partsOf(hit));
     const origin: Origin = {
       send: async (changes) => fromResponse(await handler(rewritten(raw, changes), ...rest)),
@@ -31,7 +32,7 @@ export function cacheHandler<Rest extends unknown[]>(
       },
       signal: raw.signal,
     };
-    const request = requestOf(raw, audience);
+    const request = requestOf(raw, incoming, audience);
     const answer = audience ? responses.respond(request, origin) : responses.bypass(request, origin);
     return answer.then((message) => new Response(...partsOf(message)));
   };

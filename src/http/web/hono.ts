@@ -51,7 +51,7 @@ async function handle(
   audience: Audience | undefined,
 ): Promise<Response> {
   const incoming = incomingIn(c.env);
-  const request = requestOf(c.req.raw, audience);
+  const request = requestOf(c.req.raw, incoming, audience);
   const earlier = earlierFields(c);
   let ran = false;
   const send = async (changes: FieldChanges): Promise<OriginResponse> => {

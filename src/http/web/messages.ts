@@ -15,16 +15,22 @@ export function requestAt(
   fields: RequestFields,
   audience: Audience,
   mode = '',
+  received?: readonly string[],
 ): CacheRequest {
   const colon = url.indexOf(':');
   const slash = url.indexOf('/', colon + 3);
   const hash = url.indexOf('#', slash);
   const target = hash < 0 ? url.slice(slash) : url.slice(slash, hash);
-  return new CacheRequest(method, url.slice(0, colon) + mode, url.slice(colon + 3, slash), target, fields, audience);
+  const scheme = url.slice(0, colon) + mode;
+  return new CacheRequest(method, scheme, url.slice(colon + 3, slash), target, fields, audience, received);
 }
 
-export function requestOf({ method, url, headers }: Request, audience: Audience | undefined): CacheRequest {
-  return requestAt(method, url, fieldsOf(headers), audience ?? PUBLIC);
+export function requestOf(
+  { method, url, headers }: Request,
+  incoming: IncomingMessage | undefined,
+  audience: Audience | undefined,
+): CacheRequest {
+  return requestAt(method, url, fieldsOf(headers), audience ?? PUBLIC, '', incoming?.rawHeaders);
 }
 
 /** Node's own request, which `@hono/node-server` passes beside the `Request`. */
@@ -40,7 +46,7 @@ export function incomingIn(env: unknown): IncomingMessage | undefined {
 export function glanceAt(raw: Request, incoming: IncomingMessage | undefined, audience: Audience): CacheRequest {
   // One that came from a constructor is the application's own, and may have other fields than Node received.
   if (incoming === undefined || Object.hasOwn(Object.getPrototypeOf(raw), 'constructor'))
-    return requestOf(raw, audience);
+    return requestOf(raw, incoming, audience);
   const request = requestAt(raw.method, raw.url, incoming.headers, audience);
   request.field = (name) => raw.headers.get(name) ?? undefined;
   return request;
