@@ -21,7 +21,7 @@ export class FrequencyAdmission implements Policy {
     this.count(hash, 1);
   }
 
-  /** A read that falls back on a stale value is a miss and then a touch, but one request. */
+  /** A read that falls back on a stored value is a miss and then a touch, but one request. */
   discountFallback(): void {
     this.count(this.lastTouched, -1);
   }

@@ -8,6 +8,12 @@ export const TICK_MS = 1 / TICKS_PER_MS;
 
 export const toResolution = (ms: number): number => Math.round(ms * TICKS_PER_MS) / TICKS_PER_MS;
 
+/**
+ * A duration for the engine to add to the time and wait for. 0.1 + 0.2 lies just past the tick 0.3, and the engine
+ * would wait one more; a hair less never does.
+ */
+export const toDeadline = (ms: number): number => toResolution(ms) - TICK_MS / 100;
+
 // A timer's place in the queue is twice its tick, plus its phase.
 const ENGINE_PHASE = 0;
 const ORIGIN_PHASE = 1;
@@ -86,20 +92,22 @@ export class LabClock implements Clock {
 const RESOLVED = Promise.resolve();
 
 /**
- * Calls `step` until it returns `false`, and lets every promise that can settle do so in between: a tick that is
- * queued from a microtask runs only once the microtask queue is empty.
+ * Calls `step` until it returns `false`, and in between lets the engine finish all that takes no time. For promises a
+ * tick will do: queued from a microtask, it runs only once that queue is empty. An engine that `queuesTicks` of its
+ * own needs a whole turn of the event loop, which is slower; otherwise the clock would move on ahead of them.
  */
-export function stepByStep(step: () => boolean): Promise<void> {
+export function stepByStep(step: () => boolean, queuesTicks: boolean): Promise<void> {
   return new Promise((resolve, reject) => {
     const queueTick = (): void => process.nextTick(next);
+    const whenSettled = queuesTicks ? () => setImmediate(next) : () => RESOLVED.then(queueTick);
     const next = (): void => {
       try {
-        if (step()) void RESOLVED.then(queueTick);
+        if (step()) void whenSettled();
         else resolve();
       } catch (error) {
         reject(error);
       }
     };
-    void RESOLVED.then(queueTick);
+    void whenSettled();
   });
 }

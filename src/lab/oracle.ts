@@ -36,7 +36,7 @@ export function judge(
   if (hit || !sameResource) {
     compare('exists', source.exists, owed.exists);
     compare('answerId', answer.payload, owed.answerId);
-  }
+  } else compare('answerId', answer.payload, source.answerId);
   if (!sameResource && found.length > 0) compare('resourceId', source.id, event.resourceId);
 
   const age = toResolution(asking.askedAt - answer.loadedAt);

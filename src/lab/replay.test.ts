@@ -2,6 +2,10 @@ import fc from 'fast-check';
 import { describe, expect, test } from 'vitest';
 import { POLICIES } from '../policy/policies.js';
 import { ask, config, manifest, mutate, replay, reportOf, resource } from './lab.fixture.js';
+import { checkManifest } from './manifest/parse.js';
+import { renderPage } from './output/page.js';
+import { comparisonTable } from './output/tables.js';
+import { runLab } from './run.js';
 import { nearestRank } from './tally.js';
 
 const UNGUARDED = { completeIdentity: false, validateOnRead: false, validatePayload: false };
@@ -40,6 +44,15 @@ describe('time', () => {
     const { metrics, requestOutcomes } = await replay([ask(0, 'a'), crash(0)], {}, { resources });
     expect(requestOutcomes.a).toMatchObject({ load: 2, latencyMs: 21 });
     expect(metrics).toMatchObject({ fencedWritesRejected: 1, unknownOutcomes: 1, fillAmplification: 2 });
+  });
+
+  test('so it does, and a deadline too, at times that binary fractions cannot hold', async () => {
+    const resources = [resource('doc', { originLatencyMs: 0.2 })];
+    const events = [{ kind: 'outage-end', at: 0 }, ask(0.1, 'a')];
+    const taken = await replay([...events, crash(0)], {}, { resources, leaseMs: 0.2 });
+    expect(taken.requestOutcomes.a).toMatchObject({ load: 2, latencyMs: 1.4 });
+    const late = await replay(events, { loadTimeoutMs: 0.2 }, { resources });
+    expect(late.requestOutcomes.a).toMatchObject({ reason: 'SAFEHIT_LOAD_TIMEOUT', latencyMs: 1.2 });
   });
 
   test.each([20, 30, 500])('a healthy load of %d ms keeps its lease of 20', async (originLatencyMs) => {
@@ -96,6 +109,13 @@ describe('metrics', () => {
     expect(metrics).toMatchObject({ originCalls: 551, errors: 50, latencyMs: { max: 60_001 } });
   });
 
+  test('failed refreshes hold back no later one', async () => {
+    const stale = Array.from({ length: 9 }, (_, index) => ask(120 + 10 * index, `stale${index}`));
+    const events = [ask(0, 'a'), { kind: 'outage-start', at: 50 }, ...stale];
+    const { metrics } = await replay(events, { staleWhileRevalidateMs: 500 });
+    expect(metrics).toMatchObject({ originCalls: 10, staleHits: { staleWhileRevalidate: 9 } });
+  });
+
   test('more loads than the heap could hold are refused before they begin', async () => {
     await expect(replay([ask(0, 'flood', { count: 600_000 })], { singleflight: false })).rejects.toThrow(
       'over 500,000 loads',
@@ -116,6 +136,8 @@ test("waiting for another process's load is a shared load, and no hit", async ()
   const { metrics, requestOutcomes } = await replay(events, { processes: 3, sharedStore: true });
   expect(metrics).toMatchObject({ originCalls: 1, coalescedWaiters: 5, requestHitRate: 0.142857, unsafeHits: 0 });
   expect(requestOutcomes.later).toMatchObject({ decision: 'fresh', layer: 'redis', load: 1 });
+  // The store answers in no time, so the other process has the value the moment that the load ends.
+  expect([requestOutcomes.there.latencyMs, requestOutcomes.later.latencyMs]).toEqual([10, 1]);
 });
 
 describe('frequency admission', () => {
@@ -136,6 +158,14 @@ describe('frequency admission', () => {
     const stale = { ...full, ttlMs: 10, staleIfErrorMs: 1000 };
     const { metrics } = await replay([ask(0, 'a'), ...outage, other(60, 3)], stale, { resources });
     expect(metrics).toMatchObject({ staleHits: { staleIfError: 1 }, evictions: 1 });
+  });
+
+  test('so is a fresh answer that came while its own load failed', async () => {
+    const events = [ask(0, 'a'), { kind: 'outage-start', at: 8 }, ask(8, 'b'), { kind: 'outage-end', at: 20 }];
+    const unshared = { ...full, singleflight: false };
+    const { metrics, requestOutcomes } = await replay([...events, other(30, 3)], unshared, { resources });
+    expect(requestOutcomes.b.decision).toBe('fresh');
+    expect(metrics).toMatchObject({ admissionRejects: 0, evictions: 1 });
   });
 
   test('a poisoned entry is planted without its leave', async () => {
@@ -166,6 +196,21 @@ describe('the oracle', () => {
     const events = [ask(0, 'a'), mutate(2, { permissionRevision: 2 }), ask(4, 'b')];
     expect((await replay(events, UNGUARDED)).metrics).toMatchObject({ unsafeHits: 0, unsafeSharedLoads: 1 });
     expect((await replay(events, { completeIdentity: false })).metrics.unsafeSharedLoads).toBe(0);
+  });
+
+  test('catches a planted answer that the waiters of a failed load fall back on', async () => {
+    const events = [{ kind: 'outage-start', at: 0 }, ask(0, 'a', { count: 3 }), poison(2)];
+    const { requestOutcomes } = await replay(events, UNGUARDED);
+    const forged = { answerId: 'poisoned doc-1', safe: false };
+    expect(requestOutcomes.a).toMatchObject({ count: 1, ...forged, others: [{ count: 2, ...forged }] });
+  });
+
+  test('an unsafe shared load shows in the comparison and in the headline', async () => {
+    const events = [ask(0, 'a'), mutate(2, { permissionRevision: 2 }), ask(4, 'b')];
+    const findings = await runLab(checkManifest(manifest({ events, configs: [config({ ...UNGUARDED, safe: true })] })));
+    const { columns, rows } = comparisonTable(findings);
+    expect(rows[0][columns.indexOf('Unsafe')]).toBe('1');
+    expect(renderPage(findings)).toContain('<span class="bad">1</span>');
   });
 
   test('finds nothing unsafe in a guarded config, on any policy and any history', async () => {

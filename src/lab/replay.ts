@@ -53,7 +53,7 @@ export class Replay {
 
   async run(): Promise<ConfigResult> {
     const { config, tally, services, origin } = this;
-    await stepByStep(() => this.step());
+    await stepByStep(() => this.step(), config.sharedStore === true);
     if (this.pending > 0) throw new Error(`The engine left ${this.pending} calls unanswered.`);
 
     const events = services.map((service) => service.events.stats());
@@ -136,9 +136,10 @@ export class Replay {
     const cohort = tally.cohorts[this.plan.cohortOf[index]];
     const asking: Asking = { event, index, cohort, row, truth: row.current, askedAt: clock.now(), beganLoad: false };
     const service = this.serviceFor(event);
-    let waits = true;
+    let joined = false;
     const answered = (detailed: Detailed<Answer>): void => {
-      if (detailed.outcome === 'stale-if-error') service.fellBack();
+      if (detailed.layer === 'memory' && (joined || detailed.outcome === 'stale-if-error')) service.fellBack();
+      const waits = joined || this.config.sharedStore;
       tally.answered(asking, detailed, waits ? clock.now() : asking.askedAt);
       this.finish();
     };
@@ -150,7 +151,7 @@ export class Replay {
     };
     const { waiters } = service;
     for (let sent = 0; sent < event.count; sent++) service.read(asking).then(answered, failed);
-    waits = this.config.sharedStore === true || service.waiters > waiters;
+    joined = service.waiters > waiters;
   }
 
   /** Beyond these limits the process would run out of heap: a waiter takes about 2 KB of it, and a load 5. */

@@ -15,7 +15,7 @@ import type { Store } from '../shared/tier.js';
 import { type Answer, type Asking, forgedAnswerTo, isIntact, type Question } from './answer.js';
 import type { Authority, Row, Version } from './authority.js';
 import { FrequencyAdmission } from './frequency-admission.js';
-import { type LabClock, TICK_MS, toResolution } from './lab-clock.js';
+import { type LabClock, TICK_MS, toDeadline, toResolution } from './lab-clock.js';
 import { type Config, DAY_MS, type EventOf } from './manifest/schema.js';
 import type { Origin } from './origin.js';
 
@@ -84,12 +84,12 @@ export class Service {
       ttl: toResolution(config.ttlMs) + TICK_MS / 2,
       staleWhileRevalidate: toResolution(config.staleWhileRevalidateMs),
       staleIfError: toResolution(config.staleIfErrorMs),
-      loadTimeout: toResolution(config.loadTimeoutMs ?? NO_TIMEOUT_MS),
+      loadTimeout: toDeadline(config.loadTimeoutMs ?? NO_TIMEOUT_MS),
       maxLoads: UNLIMITED,
       backoff: false,
       // With nothing stored or shared there is nothing to guard, and the baseline must load once per request.
       ...(config.validateOnRead && (this.stores || config.singleflight) && { revisions }),
-      ...(origin.leaseMs !== undefined && { lease: origin.leaseMs }),
+      ...(origin.leaseMs !== undefined && { lease: toDeadline(origin.leaseMs) }),
       ...{ [INTERNAL]: seams },
     });
     this.events = revisionEvents({ cache: this.cache, definition: this.answers });

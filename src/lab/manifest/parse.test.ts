@@ -15,6 +15,7 @@ test.each([
   [{ configs: [config({ policy: 'mru' })] }, 'configs[0].policy: expected "none" or "frequency-admission" or'],
   [{ configs: [config({ sharedstore: true })] }, 'configs[0].sharedstore: expected no such field'],
   [{ configs: [config(), config()] }, 'configs[1].id: expected a new id, found "safe" again'],
+  [{ configs: [config({ sharedStore: true, singleflight: false })] }, 'configs[0].singleflight: expected true'],
   [{ resources: [resource('doc', { bytes: -1 })] }, 'resources[0].bytes: expected at least 0, found -1'],
   [{ events: [null] }, 'events[0]: expected an object, found null'],
   [{ events: [{ kind: 'flood', at: 0 }] }, 'events[0].kind: expected "request" or "mutate" or'],

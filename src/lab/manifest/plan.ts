@@ -57,6 +57,14 @@ function checkResources({ manifest, resourceIndex: ids, hasCrashes }: Plan, prob
     problems.add('leaseMs', `expected at least ${shortest}, so that healthy loads can renew in time, found ${leaseMs}`);
 }
 
+function checkConfigs({ manifest: { configs } }: Plan, problems: Problems): void {
+  indexIds('configs', configs, problems);
+  configs.forEach(({ sharedStore, singleflight }, index) => {
+    if (sharedStore && !singleflight)
+      problems.add(`configs[${index}].singleflight`, 'expected true with a sharedStore, which always shares loads');
+  });
+}
+
 function checkSize({ manifest, events, requests, totalRequests }: Plan, problems: Problems): void {
   const { configs } = manifest;
   const atMost = (path: string, limit: number, found: number, what: string): void => {
@@ -127,7 +135,7 @@ export function planOf(manifest: Manifest): Plan {
 
   checkSize(plan, problems);
   checkResources(plan, problems);
-  indexIds('configs', manifest.configs, problems);
+  checkConfigs(plan, problems);
   indexIds('assertions', assertions, problems);
   for (const [index, assertion] of assertions.entries())
     checkAssertion(assertion, `assertions[${index}]`, plan, problems);

@@ -11,7 +11,7 @@ import {
   section,
 } from '../../report/index.js';
 import { claimsSafety } from '../manifest/schema.js';
-import type { Metrics } from '../results.js';
+import { type Metrics, unsafeAnswers } from '../results.js';
 import type { Findings } from '../run.js';
 import {
   assertionTable,
@@ -56,15 +56,15 @@ function charts({ results }: Findings): Html[] {
 
 function headline({ plan, results, assertions }: Findings): Html {
   const passed = assertions.filter((assertion) => assertion.passed).length;
-  const unsafeHits = (claimed: boolean): number =>
-    results.reduce((all, { config, metrics }) => all + (claimsSafety(config) === claimed ? metrics.unsafeHits : 0), 0);
+  const unsafe = (claimed: boolean): number =>
+    results.reduce((all, result) => all + (claimsSafety(result.config) === claimed ? unsafeAnswers(result) : 0), 0);
   const judged = (good: boolean, text: string): Html => html`<span class="${good ? 'good' : 'bad'}">${text}</span>`;
   return figures([
     ['Requests', formatCount(plan.totalRequests)],
     ['Configs', results.length],
     ['Assertions passed', judged(passed === assertions.length, `${passed} of ${assertions.length}`)],
-    ['Unsafe hits, safe configs', judged(unsafeHits(true) === 0, formatCount(unsafeHits(true)))],
-    ['Unsafe hits, controls', formatCount(unsafeHits(false))],
+    ['Unsafe answers, safe configs', judged(unsafe(true) === 0, formatCount(unsafe(true)))],
+    ['Unsafe answers, controls', formatCount(unsafe(false))],
   ]);
 }
 

@@ -37,7 +37,7 @@ export function comparisonTable(findings: Findings): Table {
     'Compute saved': (metrics) => formatPercent(metrics.computeSavedRatio),
     'Origin calls': (metrics) => formatCount(metrics.originCalls),
     'Fill amp.': (metrics) => metrics.fillAmplification.toFixed(3),
-    Unsafe: (metrics) => formatCount(metrics.unsafeHits),
+    Unsafe: (metrics) => formatCount(unsafeAnswers({ metrics })),
     'Semantic false': (metrics) => formatCount(metrics.semanticFalseHits),
     Evictions: (metrics) => formatCount(metrics.evictions),
   });

@@ -30,7 +30,7 @@ test('each of the 17 faults has a labelled claim and a negative control', () => 
 });
 
 test.each([
-  [{ singleflight: false }, [1]],
+  [{ singleflight: false, sharedStore: false }, [1]],
   [{ completeIdentity: false, validateOnRead: false }, [2, 3, 6, 7, 9, 11, 14]],
   [{ policy: 'lru' }, [4, 17]],
   [{ leaseFencing: false, stallUnfenced: true }, [5]],

@@ -71,6 +71,7 @@ const scope = new Scenario(13, 'a hot key misses in two processes at once')
   )
   .claim('guarantee', 'With one, there is one load', 'fleet', cohort('split', 'originCalls', 1))
   .claim('guarantee', 'And the scope is the fleet', 'fleet', request('split-there', 'coordination', 'fleet'))
+  .claim('measured', 'The other process waits no longer', 'fleet', request('split-there', 'latencyMs', 30.5))
   .control('With no store, each process loads', 'two-processes', cohort('split', 'originCalls', 2));
 
 const layers = new Scenario(14, 'memory holds generation 41, and the shared store 42')
