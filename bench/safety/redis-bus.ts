@@ -22,6 +22,8 @@ export class RedisBus {
 
   async subscribe(topic: string, subscription: Subscription): Promise<void> {
     this.subscriptions.set(topic, [...(this.subscriptions.get(topic) ?? []), subscription]);
+    // Past the handshake, SUBSCRIBE travels alone, which is how the relay knows a subscriber.
+    await this.#subscriber.ping();
     await this.#subscriber.subscribe(topic);
   }
 
