@@ -15,14 +15,21 @@ const MAX_BATCH = 256;
 const MAX_TAGS_PER_CHECK = 4096;
 const SETTLED = Promise.resolve();
 
-/** One read, which afterwards serves as its `Sighting`. */
-export interface Read {
-  readonly key: SharedKey;
-  readonly hash: string;
-  text: string | null;
+/**
+ * One read, which afterwards serves as its `Sighting`. It is a class because V8 allocates a literal in the old
+ * generation once many have lived long, as they do in a cold start. There a finished read would keep its text and
+ * value alive until a full collection, which doubles the cost of a hit.
+ */
+export class Read {
+  text: string | null = null;
   /** Without memory: where the log stood when the entry was checked. */
-  stamp: Stamp | undefined;
-  readonly resolve: (result: SharedRead) => void;
+  stamp: Stamp | undefined = undefined;
+
+  constructor(
+    readonly key: SharedKey,
+    readonly hash: string,
+    readonly resolve: (result: SharedRead) => void,
+  ) {}
 }
 
 /** A read that the local log cannot judge. */
@@ -48,7 +55,7 @@ export class Reader {
 
   read(key: SharedKey): Promise<SharedRead> {
     return new Promise((resolve) => {
-      const read: Read = { key, hash: this.hashes.key(key.identity), text: null, stamp: undefined, resolve };
+      const read = new Read(key, this.hashes.key(key.identity), resolve);
       if (this.batches.size === 0) this.schedule();
       const shard = this.link.backend.shardOf(read.hash);
       const batch = this.batches.get(shard);
