@@ -8,12 +8,12 @@ import { crc32ByGzip, Hashes } from './hashes.js';
 const SEEDED = { seed: 4, numRuns: 300 };
 const SECRET = 'sixteen characters or more';
 const tags = fc.array(fc.integer({ min: -(2 ** 52), max: 2 ** 52 }));
-const duration = fc.nat();
+const duration = fc.oneof(fc.nat(), fc.double({ min: Number.MIN_VALUE, noNaN: true }));
 const envelopes = fc.record<Envelope>(
   {
     epoch: fc.stringMatching(/^[0-9a-f]{20}$/),
     number: fc.nat(),
-    kind: fc.constantFrom('value', 'absent'),
+    kind: fc.constantFrom('value', 'absent', 'error'),
     storedAt: fc.maxSafeNat(),
     freshFor: duration,
     staleWhileRevalidate: duration,
@@ -23,7 +23,7 @@ const envelopes = fc.record<Envelope>(
     resource: fc.maxSafeNat(),
     impliedTags: tags.map(String),
     tags,
-    revisions: fc.option(fc.string({ unit: 'binary' })),
+    revisions: fc.option(fc.oneof(fc.string(), fc.string({ unit: 'binary' }))),
     dependencies: fc.base64String(),
     value: fc.string({ unit: 'binary' }),
   },
@@ -59,10 +59,17 @@ describe.each([
   });
 
   test('does not open when a right check covers something else', () => {
-    const property = fc.property(fc.oneof(fc.string(), fc.json()), (header) => {
-      const body = `${header}\nJ1`;
-      expect(openEnvelope(`1${hashes.check(key, body)}${body}`, key, hashes)).toBeUndefined();
-    });
+    const property = fc.property(
+      fc.oneof(
+        fc.string(),
+        fc.json(),
+        fc.array(fc.nat(), { maxLength: 12 }).map((each) => each.join(' ')),
+      ),
+      (header) => {
+        const body = `${header} J1`;
+        expect(openEnvelope(`1${hashes.check(key, body)}${body}`, key, hashes)).toBeUndefined();
+      },
+    );
     fc.assert(property, SEEDED);
   });
 });
@@ -95,15 +102,13 @@ test('hashes and format 1 are the same in every release', () => {
         "4wcr7xVhFH1Cq__IJgPSqI",
         3845782315259310,
         "EAmAo-dCnPiSX6nhudigEn",
-        "1EAmAo-dCnPiSX6ndhpoemj["e",1,"value",2,3,4,5,6,7,8,"9,-10",[11],null,""]
-    J"é"",
+        "1EAmAo-dCnPiSX6oeekdkpke 1 0 2 3 4 5 6 7 8 9,-10 1 11   J"é"",
       ],
       [
         "x0MtLSRQZqhmCwb5NwtjKf",
         4013350512337805,
         "5rBf_ZWQqdnzq0FDj5uuRR",
-        "11ixzAie4PaDD6D3VuaJ5Ys["e",1,"value",2,3,4,5,6,7,8,"9,-10",[11],null,""]
-    J"é"",
+        "1C8DOakOJ4f167c2lgiTqO_e 1 0 2 3 4 5 6 7 8 9,-10 1 11   J"é"",
       ],
     ]
   `);

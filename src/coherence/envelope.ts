@@ -1,12 +1,13 @@
-// An entry as stored: the format's digit, the integrity check, the header as a JSON array, a newline, the value.
+// An entry as stored: the format's digit, the integrity check, the header's fields, and the value.
 import { createCipheriv, createDecipheriv } from 'node:crypto';
 import type { Dependency } from '../guard/entry.js';
 import type { TagId } from '../invalidation/tags.js';
 import { HEAD_LENGTH } from './backend.js';
 import type { Hashes } from './hashes.js';
+import { Header } from './header.js';
 
 export const FORMAT = '1';
-const HEADER_FIELDS = 14;
+const KINDS = ['value', 'absent', 'error'] as const;
 
 /** Where the log stood when a load began. */
 export interface Stamp {
@@ -35,10 +36,10 @@ export interface Envelope extends Stamp {
 }
 
 export function sealEnvelope(envelope: Envelope, key: string, hashes: Hashes): string {
-  const header = JSON.stringify([
+  const body = [
     envelope.epoch,
     envelope.number,
-    envelope.kind,
+    KINDS.indexOf(envelope.kind),
     envelope.storedAt,
     envelope.freshFor,
     envelope.staleWhileRevalidate,
@@ -47,43 +48,45 @@ export function sealEnvelope(envelope: Envelope, key: string, hashes: Hashes): s
     envelope.cost,
     envelope.resource,
     envelope.impliedTags,
-    envelope.tags,
-    envelope.revisions,
+    envelope.tags.length,
+    ...envelope.tags,
+    envelope.revisions === null ? '' : JSON.stringify(envelope.revisions).replaceAll(' ', '\\u0020'),
     envelope.dependencies,
-  ]);
-  const body = `${header}\n${envelope.value}`;
+    envelope.value,
+  ].join(' ');
   return `${FORMAT}${hashes.check(key, body)}${body}`;
 }
 
 /** `undefined` for a text that is damaged, in another format, or made for another key or under another secret. */
 export function openEnvelope(text: string, key: string, hashes: Hashes): Envelope | undefined {
-  if (!text.startsWith(FORMAT)) return undefined;
-  if (hashes.check(key, text.slice(HEAD_LENGTH)) !== text.slice(FORMAT.length, HEAD_LENGTH)) return undefined;
-  const end = text.indexOf('\n');
-  let header;
+  if (!text.startsWith(FORMAT + hashes.check(key, text.slice(HEAD_LENGTH)))) return undefined;
+  const header = new Header(text, HEAD_LENGTH);
   try {
-    header = JSON.parse(text.slice(HEAD_LENGTH, end));
+    const envelope: Envelope = {
+      epoch: header.text(),
+      number: header.number(),
+      kind: KINDS[header.number()],
+      storedAt: header.number(),
+      freshFor: header.number(),
+      staleWhileRevalidate: header.number(),
+      staleIfError: header.number(),
+      keepPrevious: header.number(),
+      cost: header.number(),
+      resource: header.number(),
+      impliedTags: header.text(),
+      tags: header.numbers(),
+      revisions: parseRevisions(header.text()),
+      dependencies: header.text(),
+      value: text.slice(header.at),
+    };
+    return header.isValid && envelope.kind !== undefined ? envelope : undefined;
   } catch {
     return undefined;
   }
-  if (!Array.isArray(header) || header.length !== HEADER_FIELDS) return undefined;
-  return {
-    epoch: header[0],
-    number: header[1],
-    kind: header[2],
-    storedAt: header[3],
-    freshFor: header[4],
-    staleWhileRevalidate: header[5],
-    staleIfError: header[6],
-    keepPrevious: header[7],
-    cost: header[8],
-    resource: header[9],
-    impliedTags: header[10],
-    tags: header[11],
-    revisions: header[12],
-    dependencies: header[13],
-    value: text.slice(end + 1),
-  };
+}
+
+function parseRevisions(field: string): string | null {
+  return field === '' ? null : JSON.parse(field);
 }
 
 export function impliedTagsOf({ impliedTags }: Envelope): TagId[] {
