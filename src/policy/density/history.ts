@@ -63,17 +63,16 @@ export class History {
   }
 
   private leastPromising(first: number, now: number): number {
-    let least = first;
-    let leastDensity = 2 ** 20;
-    for (let record = first; record < first + SET_WORDS; record += WORDS) {
-      if (this.words[record] === 0) return record;
-      const density = this.model.density(this.habit(record), this.age(record, now));
-      if (density < leastDensity) {
-        least = record;
-        leastDensity = density;
-      }
+    const { words, model } = this;
+    let least = 1 << 20;
+    for (let offset = 0; offset < SET_WORDS; offset += WORDS) {
+      const word = words[first + offset];
+      if (word === 0) return first + offset;
+      // Which record is poorest cannot be predicted, so the minimum is taken without a branch, its offset riding along.
+      const excess = model.density(word & 31, ticksSince(words[first + offset + 1], now)) * SET_WORDS + offset - least;
+      least += excess & (excess >> 31);
     }
-    return least;
+    return first + (least & (SET_WORDS - 1));
   }
 
   /** The set comes from the hash's upper bits, and the fingerprint from its lower ones. */

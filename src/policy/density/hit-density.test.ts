@@ -140,3 +140,15 @@ test('it turns to recency when only new keys come back', () => {
   const keyAt = (index) => (index < 40_000 ? popular() : 1e6 + (index >> 1) - (index & 1) * 300);
   expect(hitRatio('default', 100_000, keyAt)).toBeGreaterThan(0.48);
 });
+
+test('idle entries still leave when most slots are free', () => {
+  const store = new ModelStore('default', 50_000, 'bytes');
+  for (const key of range(50_000)) store.read(key);
+  for (const key of range(50_000)) if (key % 500 !== 499) store.remove(key);
+  const idle = range(100).map((index) => 500 * index + 499);
+  for (const key of idle) store.reload(key, { weight: 500 });
+  for (const index of range(3000)) store.read(1e6 + (index % 80), { weight: 500 });
+  store.evicted = [];
+  for (const index of range(800)) store.read(1e6 + (index % 80), { weight: 500 });
+  expect(store.evicted).toEqual([]);
+});

@@ -2,8 +2,8 @@ import type { Policy } from '../policy.js';
 import { CostTrust, costLevelOf } from './costs.js';
 import { NEVER_REUSED, nextHabit } from './habits.js';
 import { History } from './history.js';
-import { logOf, wholeFromLog } from './log-scale.js';
-import { Residents } from './residents.js';
+import { logOf } from './log-scale.js';
+import { priceOf, Residents } from './residents.js';
 import { ReuseModel } from './reuse-model.js';
 import { TenantShield } from './tenant-shield.js';
 import { nextTick, ticksSince } from './ticks.js';
@@ -17,7 +17,11 @@ const BULKY = 8;
 const REFIT_SHARE = 0.1;
 const REFIT_MIN = 32;
 const REFIT_AGE = 40;
-const REFIT_MAX = 2048;
+const REFIT_MAX = 8192;
+
+// A large cache changes slowly, so between two observations it lets a tick pass for each 1,024 residents.
+const UNOBSERVED_SHIFT = 10;
+const MOST_UNOBSERVED = 7;
 
 /**
  * The default policy. Of a few candidates it evicts the one with the least expected saving for the room it takes:
@@ -32,7 +36,6 @@ export class HitDensity implements Policy {
   private readonly search = new VictimSearch(this.residents);
   /** Made at the first eviction, when it is known how many entries fit. */
   private history: History | undefined = undefined;
-  private weight = 0;
   private now = 0;
   private observedAt = 0;
   private uptime = 0;
@@ -48,38 +51,26 @@ export class HitDensity implements Policy {
   miss(): void {}
 
   admit(hash: number, weight: number, cost: number, tenant: number): boolean {
-    const gap = this.gapOf(hash);
-    this.shield.expect(tenant, gap !== undefined);
-    if (weight * this.residents.count <= BULKY * this.weight) return true;
-
-    this.refitIfDue();
-    const costLevel = costLevelOf(cost);
-    // A key that keeps coming back speaks for itself, sooner than the model can learn it.
-    const hits = gap === undefined ? this.model.density(NEVER_REUSED, 0) : -logOf(gap + 1);
-    if (hits + this.costs.expected(costLevel) - logWeightOf(weight) >= this.search.find(this.now).score) return true;
-
-    const habit = this.recall(hash, costLevel);
-    this.fittedHistory().remember(hash, habit, costLevel, this.tick(), this.now);
-    this.observe();
-    return false;
+    const { shield } = this;
+    shield.expect(tenant);
+    if (shield.isRaised && this.gapOf(hash) !== undefined) shield.recognise();
+    return weight * this.residents.count <= BULKY * shield.total || this.admitBulky(hash, weight, cost);
   }
 
   evict(): number {
-    this.refitIfDue();
-    this.fittedHistory();
-    const { slot } = this.search.find(this.now);
-    this.remove(slot);
+    if (this.sinceRefit >= this.refitAfter) this.refit();
+    const slot = this.search.find(this.now);
+    this.residents.delete(slot, this.fittedHistory(), this.now);
     return slot;
   }
 
   insert(slot: number, hash: number, weight: number, cost: number, tenant: number): void {
     const costLevel = costLevelOf(cost);
-    this.residents.add(slot, hash, this.recall(hash, costLevel), tenant, this.tick());
-    this.residents.price(slot, logWeightOf(weight), costLevel);
-    this.search.arrived(slot);
+    const habit = this.recall(hash, costLevel);
     this.shield.arrived(tenant);
-    this.shield.expect(tenant, false);
-    this.account(slot, 1);
+    this.residents.add(slot, hash, habit, priceOf(logWeightOf(weight), costLevel), tenant, this.tick());
+    this.shield.expect(tenant);
+    this.search.arrived(slot);
     this.observe();
   }
 
@@ -88,35 +79,33 @@ export class HitDensity implements Policy {
     const costLevel = costLevelOf(cost);
     this.touch(slot);
     this.costs.reloaded(residents.costLevel(slot), costLevel);
-    this.shield.expect(residents.tenant(slot), false);
-    this.account(slot, -1);
-    residents.price(slot, logWeightOf(weight), costLevel);
-    this.account(slot, 1);
+    residents.reprice(slot, priceOf(logWeightOf(weight), costLevel));
+    this.shield.expect(residents.tenant(slot));
   }
 
   remove(slot: number): void {
-    const { residents, now } = this;
-    this.account(slot, -1);
-    this.history?.remember(
-      residents.hash(slot),
-      residents.habit(slot),
-      residents.costLevel(slot),
-      residents.lastRead(slot),
-      now,
-    );
-    residents.delete(slot);
+    this.residents.delete(slot, this.history, this.now);
+  }
+
+  private admitBulky(hash: number, weight: number, cost: number): boolean {
+    if (this.sinceRefit >= this.refitAfter) this.refit();
+    const gap = this.gapOf(hash);
+    const costLevel = costLevelOf(cost);
+    // A key that keeps coming back speaks for itself, sooner than the model can learn it.
+    const hits = gap === undefined ? this.model.density(NEVER_REUSED, 0) : -logOf(gap + 1);
+    this.search.find(this.now);
+    if (hits + this.costs.expected(costLevel) - logWeightOf(weight) >= this.search.score) return true;
+
+    const habit = this.recall(hash, costLevel);
+    this.fittedHistory().remember(hash, habit, costLevel, this.tick(), this.now);
+    this.observe();
+    return false;
   }
 
   private tick(): number {
     const { now } = this;
     this.now = nextTick(now);
     return now;
-  }
-
-  private account(slot: number, sign: number): void {
-    const weight = sign * wholeFromLog(this.residents.logWeight(slot));
-    this.weight += weight;
-    this.shield.account(this.residents.tenant(slot), weight);
   }
 
   /** The ticks since a remembered key was last read. */
@@ -147,10 +136,11 @@ export class HitDensity implements Policy {
     return this.history;
   }
 
-  /** Tells the model, by one sample each of residents and history, who has been waiting since the last call. */
+  /** Tells the model, by one sample each of residents and history, who has been waiting since the last sample. */
   private observe(): void {
     const { now, residents } = this;
     const ticks = ticksSince(this.observedAt, now);
+    if (ticks <= Math.min(MOST_UNOBSERVED, residents.count >> UNOBSERVED_SHIFT)) return;
     this.observedAt = now;
     this.uptime += ticks;
     this.sinceRefit += ticks;
@@ -160,8 +150,7 @@ export class HitDensity implements Policy {
     this.history?.expose(ticks, now);
   }
 
-  private refitIfDue(): void {
-    if (this.sinceRefit < this.refitAfter) return;
+  private refit(): void {
     const { count } = this.residents;
     this.model.refit(count, this.uptime, this.refitAfter);
     this.sinceRefit = 0;

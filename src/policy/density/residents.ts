@@ -1,13 +1,12 @@
 import { grown } from '../columns.js';
-import { NONE } from '../queues.js';
 import type { CostTrust } from './costs.js';
 import { isBurst, nextHabit, returnsOf } from './habits.js';
-import { OCTAVE } from './log-scale.js';
+import type { History } from './history.js';
+import { OCTAVE, wholeFromLog } from './log-scale.js';
 import type { ReuseModel } from './reuse-model.js';
 import type { TenantShield } from './tenant-shield.js';
-import { BANDS, bandOf, ticksSince } from './ticks.js';
+import { ticksSince } from './ticks.js';
 
-const ROW = BANDS;
 const PAGE_BITS = 14;
 const PAGE_SLOTS = 1 << PAGE_BITS;
 
@@ -31,25 +30,6 @@ const FAVOUR = Int16Array.from({ length: 2 * PROVEN }, (_, bits) => {
   return OCTAVE * (RETURN_FAVOUR * Math.log2(1 + returnsOf(bits & HABIT)) + (bits & PROVEN ? PROVEN_FAVOUR : 0));
 });
 
-/** Added to a shielded resident's score, which puts it above all others. */
-const SHIELDED = 1 << 20;
-
-/** The least valuable resident that a search has seen so far. */
-export class Candidate {
-  slot = NONE;
-  score = 0;
-
-  clear(): void {
-    this.slot = NONE;
-    this.score = 2 * SHIELDED;
-  }
-
-  /** Whether it is a resident that no tenant shield covers. */
-  get isFair(): boolean {
-    return this.score < SHIELDED >> 1;
-  }
-}
-
 /** What is known of each resident, and what that makes it worth. It grows by pages, so growing never stalls. */
 export class Residents {
   /** One past the highest slot ever used. */
@@ -63,21 +43,24 @@ export class Residents {
     private readonly shield: TenantShield,
   ) {}
 
-  add(slot: number, hash: number, habit: number, tenant: number, now: number): void {
+  add(slot: number, hash: number, habit: number, price: number, tenant: number, now: number): void {
     if (slot >= this.end) this.reserve(slot);
     const page = this.pages[slot >> PAGE_BITS];
     const at = offsetOf(slot);
     page[at + LAST_READ] = now;
-    page[at + STATE] = OCCUPIED | habit;
+    page[at + STATE] = price | OCCUPIED | habit;
     page[at + HASH] = hash;
     page[at + TENANT] = tenant;
     this.count++;
+    this.shield.account(tenant, weightOf(price));
   }
 
-  price(slot: number, logWeight: number, costLevel: number): void {
+  reprice(slot: number, price: number): void {
     const page = this.pages[slot >> PAGE_BITS];
-    const at = offsetOf(slot) + STATE;
-    page[at] = (costLevel << 24) | (logWeight << 8) | (page[at] & 255);
+    const at = offsetOf(slot);
+    const state = page[at + STATE];
+    page[at + STATE] = price | (state & 255);
+    this.shield.account(page[at + TENANT], weightOf(price) - weightOf(state));
   }
 
   read(slot: number, now: number): void {
@@ -91,60 +74,45 @@ export class Residents {
     page[at + LAST_READ] = now;
   }
 
-  delete(slot: number): void {
-    this.pages[slot >> PAGE_BITS][offsetOf(slot) + STATE] = 0;
+  /** Frees `slot`, and leaves what is known of its key to `history`. */
+  delete(slot: number, history: History | undefined, now: number): void {
+    const page = this.pages[slot >> PAGE_BITS];
+    const at = offsetOf(slot);
+    const state = page[at + STATE];
+    page[at + STATE] = 0;
     this.count--;
+    this.shield.account(page[at + TENANT], -weightOf(state));
+    history?.remember(page[at + HASH], state & HABIT, state >>> 24, page[at + LAST_READ], now);
   }
 
-  /** Makes `best` the least valuable of itself and the residents of the slots from `from` up to `to`. */
-  compare(from: number, to: number, now: number, best: Candidate): void {
-    const { densities, hopeless } = this.model;
-    const perLevel = this.costs.expected(1);
-    let least = best.score;
-    let page = this.pages[from >> PAGE_BITS];
-    for (let slot = from; slot < to; slot++) {
-      const at = offsetOf(slot);
-      if (at === 0) page = this.pages[slot >> PAGE_BITS];
-      const state = page[at + STATE];
-      if (state === 0) continue;
-      const band = bandOf(ticksSince(page[at + LAST_READ], now));
-      const hits = densities[(state & HABIT) * ROW + band];
-      // No cost makes an entry worth keeping that nobody will read, or a costly scan would push out cheap, hot entries.
-      const cost = hits > hopeless ? perLevel * (state >>> 24) : 0;
-      let score = hits + FAVOUR[state & (HABIT | PROVEN)] + cost - ((state >> 8) & 0xffff);
-      if (score >= least) continue;
-      if ((state & HABIT) !== 0 && this.shield.protects(page[at + TENANT])) score += SHIELDED;
-      if (score >= least) continue;
-      best.slot = slot;
-      least = score;
-    }
-    best.score = least;
+  /** The logarithm of what the resident is worth, or `undefined` for a free slot. */
+  score(slot: number, now: number): number | undefined {
+    const page = this.pages[slot >> PAGE_BITS];
+    const at = offsetOf(slot);
+    const state = page[at + STATE];
+    if (state === 0) return undefined;
+    const { model } = this;
+    const hits = model.density(state & HABIT, ticksSince(page[at + LAST_READ], now));
+    const score = hits + FAVOUR[state & (HABIT | PROVEN)] - ((state >> 8) & 0xffff);
+    // No cost makes an entry worth keeping that nobody will read, or a costly scan would push out cheap, hot entries.
+    return hits > model.hopeless ? score + this.costs.expected(state >>> 24) : score;
+  }
+
+  isShielded(slot: number): boolean {
+    const { shield } = this;
+    return shield.isRaised && (this.word(slot, STATE) & HABIT) !== 0 && shield.protects(this.tenant(slot));
   }
 
   /** Tells the model that `ticks` have passed for all residents, taking the one in `slot` to stand for them. */
   expose(slot: number, ticks: number, now: number): void {
-    if (this.word(slot, STATE) === 0) return;
-    this.model.exposed(this.habit(slot), ticksSince(this.lastRead(slot), now), ticks * this.end);
-  }
-
-  habit(slot: number): number {
-    return this.word(slot, STATE) & HABIT;
-  }
-
-  logWeight(slot: number): number {
-    return (this.word(slot, STATE) >> 8) & 0xffff;
+    const page = this.pages[slot >> PAGE_BITS];
+    const at = offsetOf(slot);
+    const state = page[at + STATE];
+    if (state !== 0) this.model.exposed(state & HABIT, ticksSince(page[at + LAST_READ], now), ticks * this.end);
   }
 
   costLevel(slot: number): number {
     return this.word(slot, STATE) >>> 24;
-  }
-
-  lastRead(slot: number): number {
-    return this.word(slot, LAST_READ);
-  }
-
-  hash(slot: number): number {
-    return this.word(slot, HASH);
   }
 
   tenant(slot: number): number {
@@ -162,6 +130,16 @@ export class Residents {
     if (pages[0].length < firstWords) pages[0] = grown(pages[0], firstWords);
     while (pages.length <= slot >> PAGE_BITS) pages.push(new Int32Array(PAGE_SLOTS * WORDS));
   }
+}
+
+/** A weight and a cost, as a resident's state holds them. */
+export function priceOf(logWeight: number, costLevel: number): number {
+  return (costLevel << 24) | (logWeight << 8);
+}
+
+function weightOf(price: number): number {
+  const logWeight = (price >> 8) & 0xffff;
+  return logWeight === 0 ? 1 : wholeFromLog(logWeight);
 }
 
 function offsetOf(slot: number): number {

@@ -41,7 +41,7 @@ export class ReuseModel {
   private readonly reuses = new Float32Array(CELLS);
   private readonly exposure = new Float32Array(CELLS);
   /** By `habit * BANDS + band`: the logarithm of the hits per tick. */
-  readonly densities = new Int16Array(CELLS);
+  private readonly densities = new Int16Array(CELLS);
 
   /** A density up to this one is mostly `LEAST_HOPE`. */
   hopeless = 0;
@@ -99,7 +99,7 @@ export class ReuseModel {
   private rank(habit: number, bands: number, floor: number): void {
     let spans = 0;
     for (let band = bands - 1; band >= 0; band--) {
-      let hits = -Math.expm1(-hazards[band] * (BAND_START[band + 1] - BAND_START[band]));
+      let hits = chanceOfAny(hazards[band] * (BAND_START[band + 1] - BAND_START[band]));
       let stay = hits / hazards[band];
       while (spans > 0 && spanHits[spans - 1] * stay > hits * spanStay[spans - 1]) {
         spans--;
@@ -113,6 +113,11 @@ export class ReuseModel {
     // A long run of hits can age an entry past every band before the next refit.
     this.densities.fill(logOf(floor), habit * ROW + bands, (habit + 1) * ROW);
   }
+}
+
+/** `1 - exp(-expected)`. Most bands expect few reuses, and there a Padé approximant is as good and much cheaper. */
+function chanceOfAny(expected: number): number {
+  return expected < 0.5 ? expected / (1 + expected * (0.5 + expected * (1 / 12))) : -Math.expm1(-expected);
 }
 
 // Scratch space for a refit, which is synchronous, so all models share it.

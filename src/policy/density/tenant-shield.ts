@@ -10,6 +10,10 @@ const STREAK = 3;
 
 /** Decides whose reused entries a tenant's newcomer must leave alone. */
 export class TenantShield {
+  /** What all tenants hold together. */
+  total = 0;
+  /** Whether anyone but the intruder holds anything. If not, `protects` need not be asked. */
+  isRaised = false;
   private readonly arrivals = new Int32Array(RECENT).fill(-1);
   private intruder = 0;
   private returned = false;
@@ -19,10 +23,16 @@ export class TenantShield {
   private recent = new Uint8Array(0);
   private held = new Float64Array(0);
 
-  /** Names whom the next evictions make room for, and whether that key has been here before. */
-  expect(intruder: number, returned: boolean): void {
+  /** Names whom the next evictions make room for. */
+  expect(intruder: number): void {
     this.intruder = intruder;
-    this.returned = returned;
+    this.returned = false;
+    this.isRaised = intruder >= this.held.length || this.held[intruder] < this.total;
+  }
+
+  /** The intruder's key has been here before. */
+  recognise(): void {
+    this.returned = true;
   }
 
   arrived(tenant: number): void {
@@ -36,12 +46,13 @@ export class TenantShield {
     this.streak = tenant === this.latest ? Math.min(this.streak + 1, STREAK) : 1;
     this.latest = tenant;
     this.arrivals[this.next] = tenant;
-    this.next = (this.next + 1) % RECENT;
+    this.next = (this.next + 1) & (RECENT - 1);
   }
 
   /** Adds to what a tenant that has arrived holds. */
   account(tenant: number, weight: number): void {
     this.held[tenant] += weight;
+    this.total += weight;
   }
 
   /**
