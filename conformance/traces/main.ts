@@ -1,9 +1,11 @@
-// Replays every trace through the public API. Names as arguments pick traces, and skip the targets over all cells.
+// Replays every trace through the public API with the default policy. Names as arguments pick traces,
+// and skip the targets over all cells.
 import { scramble } from '../../src/identity/hash.js';
+import { POLICIES } from '../../src/policy/policies.js';
 import { textTable } from '../../src/report/table.js';
 import { Belady } from '../../src/trace/belady.js';
 import { type Cell, readCells, readTrace, type Trace } from './data.js';
-import { type Outcome, replay, replayPeer } from './replay.js';
+import { type Outcome, replay, replayPeer, simulate } from './replay.js';
 
 /** In points. */
 const TARGETS = { entries: 49, worstCell: -2, bytes: 32.8 };
@@ -12,20 +14,22 @@ const FLOORS = { worstCell: -1.2, bytes: 35, computeSaved: 9 };
 /** The reference has four decimals. */
 const ROUNDING = 0.000_050_1;
 const COST_TRACE = 'web07';
+/** In requests. Traces up to this long also go through the cache under LRU, and through lru-cache. */
+const SHORT_TRACE = 150_000;
 
 interface Result {
   readonly cell: Cell;
   readonly ours: Outcome;
-  readonly lru: Outcome;
-  readonly peer: Outcome;
+  readonly lru?: Outcome;
+  readonly peer?: Outcome;
 }
 
 const failures: string[] = [];
 const points = (ratio: number): string => (100 * ratio).toFixed(2);
-const millions = ({ requestsPerSecond }: Outcome): string => (requestsPerSecond / 1e6).toFixed(2);
+const millions = (outcome?: Outcome): string => (outcome ? (outcome.requestsPerSecond / 1e6).toFixed(2) : '');
 const mean = (values: number[]): number => values.reduce((sum, value) => sum + value) / values.length;
 
-function checkEqual(cell: Cell, policy: string, { hitRatio }: Outcome): void {
+function checkEqual(cell: Cell, policy: string, hitRatio: number): void {
   if (Math.abs(hitRatio - cell.reference[policy]) <= ROUNDING) return;
   failures.push(`${policy} on ${cell.trace} at ${cell.limit}: ${hitRatio}, not ${cell.reference[policy]}`);
 }
@@ -37,38 +41,31 @@ function checkAtLeast(what: string, ratio: number, ...bounds: number[]): void {
 
 async function measure(trace: Trace, cell: Cell): Promise<Result> {
   const ours = await replay(trace, cell);
-  const lru = await replay(trace, cell, { policy: 'lru' });
-  const peer = await replayPeer(trace, cell);
-  checkEqual(cell, 'lru', lru);
   if (cell.unit === 'entries') {
-    checkEqual(cell, 'belady', await replay(trace, cell, { policy: () => new Belady(trace.keys, trace.distinctKeys) }));
+    const belady = () => new Belady(trace.keys, trace.distinctKeys);
+    checkEqual(cell, 'lru', simulate(trace, cell, POLICIES.lru));
+    checkEqual(cell, 'belady', simulate(trace, cell, belady));
+    if (trace.keys.length > SHORT_TRACE) return { cell, ours };
   }
-  return { cell, ours, lru, peer };
+  const lru = await replay(trace, cell, { policy: 'lru' });
+  checkEqual(cell, 'lru', lru.hitRatio);
+  return { cell, ours, lru, peer: await replayPeer(trace, cell) };
 }
 
 function printResults(results: Result[]): void {
-  const columns = [
-    'Trace',
-    'Capacity',
-    'Default',
-    'LRU',
-    'Caffeine',
-    'lru-cache',
-    'Default M/s',
-    'LRU M/s',
-    'lru-cache M/s',
-  ];
+  const columns = ['Trace', 'Capacity', 'Default', 'LRU', 'Caffeine', 'Default M/s', 'LRU M/s', 'lru-cache M/s'];
   const rows = results.map(({ cell, ours, lru, peer }) => [
     cell.trace,
     `${cell.limit}${cell.unit === 'bytes' ? ' B' : ''}`,
-    ...[ours.hitRatio, lru.hitRatio, cell.reference.caffeine, peer.hitRatio].map(points),
+    ...[ours.hitRatio, cell.reference.lru, cell.reference.caffeine].map(points),
     ...[ours, lru, peer].map(millions),
   ]);
   console.log(`Hit ratios in percent, and millions of requests a CPU second.\n${textTable({ columns, rows })}\n`);
-  const speedUp = Math.exp(
-    mean(results.map(({ ours, peer }) => Math.log(ours.requestsPerSecond / peer.requestsPerSecond))),
+  const logs = results.flatMap(({ ours, peer }) =>
+    peer ? Math.log(ours.requestsPerSecond / peer.requestsPerSecond) : [],
   );
-  console.log(`Requests a second against lru-cache, geometric mean: ${speedUp.toFixed(2)}x`);
+  if (logs.length === 0) return;
+  console.log(`Requests a second against lru-cache, geometric mean: ${Math.exp(mean(logs)).toFixed(2)}x`);
 }
 
 /** No public trace has costs, so each key of a real one gets a fixed cost from 1 to 1,000 ms, even on a log scale. */
@@ -94,7 +91,7 @@ if (chosen.length === 0) {
   checkAtLeast('Mean by entries', meanBy('entries'), TARGETS.entries);
   checkAtLeast('Mean by bytes', meanBy('bytes'), TARGETS.bytes, FLOORS.bytes);
 }
-const worst = Math.min(...results.map(({ ours, lru }) => ours.hitRatio - lru.hitRatio));
+const worst = Math.min(...results.map(({ ours, cell }) => ours.hitRatio - cell.reference.lru));
 checkAtLeast('Worst cell against LRU', worst, TARGETS.worstCell, FLOORS.worstCell);
 
 const costTrace = readTrace(COST_TRACE);

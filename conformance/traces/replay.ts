@@ -1,5 +1,8 @@
 import { LRUCache } from 'lru-cache';
 import { type CacheOptions, createCache } from 'safehit';
+import { scramble } from '../../src/identity/hash.js';
+import type { PolicyFactory } from '../../src/policy/policy.js';
+import { replay as replayInTool } from '../../src/trace/replay.js';
 import type { Cell, Trace } from './data.js';
 
 export interface Outcome {
@@ -46,7 +49,14 @@ export async function replay(trace: Trace, { unit, limit }: Cell, options: Repla
   return result;
 }
 
-/** The same through lru-cache's `fetch`, which also shares loads, with numbers as keys and no TTL. */
+/** The hit ratio by entries in the store of `safehit trace`, which holds no values and is many times as fast. */
+export function simulate({ keys, distinctKeys }: Trace, { limit }: Cell, policy: PolicyFactory): number {
+  const hashes = new Int32Array(distinctKeys).map((_, key) => scramble(key + 1));
+  const totals = { requests: keys.length, bytes: 0, cost: keys.length };
+  return replayInTool({ keys, hashes, sampleRate: 1, totals }, policy, { unit: 'entries', limit }).hitRatio;
+}
+
+/** Reads every request through lru-cache's `fetch`, which also shares loads, with numbers as keys and no TTL. */
 export async function replayPeer(trace: Trace, { unit, limit }: Cell): Promise<Outcome> {
   let request = 0;
   let loads = 0;
