@@ -5,6 +5,8 @@ import type { FieldChanges } from './rules/validation.js';
 export interface OriginResponse extends Message {
   /** Set by an adapter that knows why the response must not be stored. */
   readonly refusal?: Refusal | undefined;
+  /** Where redirects that the adapter followed have led. The status and the fields are that URL's. */
+  readonly redirectedTo?: string;
   /** Settles once the head has gone out: whether middleware before the cache added a cookie at that last moment. */
   readonly lateCookie?: Promise<boolean>;
 }

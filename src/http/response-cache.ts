@@ -261,7 +261,9 @@ export class ResponseCache {
       await this.invalidate(tagsChangedBy(request, {}));
       throw error;
     }
-    const confirmed = response.status >= 400 || (await this.invalidate(tagsChangedBy(request, response.fields)));
+    const { status, fields, redirectedTo: location } = response;
+    const failed = status >= 400 && location === undefined;
+    const confirmed = failed || (await this.invalidate(tagsChangedBy(request, location ? { location } : fields)));
     return relayed(response, confirmed ? 'fwd=method' : 'fwd=method; detail=invalidation-unconfirmed', this.profile);
   }
 

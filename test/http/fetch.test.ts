@@ -78,6 +78,19 @@ test('a write carries its body, from a Request too, and invalidates', async () =
   expect(await (await fetch(url)).text()).toBe('4');
 });
 
+test.each([200, 404])('a write that is redirected to a %i invalidates both URLs', async (status) => {
+  let written = false;
+  const { url, fetch } = await service((req, res) => {
+    written ||= req.method === 'POST';
+    if (req.method === 'POST') res.writeHead(303, { location: '/item' }).end();
+    else res.writeHead(written ? status : 200, SHARED).end(written ? 'new' : 'old');
+  });
+  const read = () => Promise.all(['/list', '/item'].map(async (path) => (await fetch(url + path)).text()));
+  await read();
+  await (await fetch(`${url}/list`, { method: 'POST' })).text();
+  expect(await read()).toEqual(['new', 'new']);
+});
+
 test("errors are fetch's own, and an abort that leaves nobody waiting ends the request", async () => {
   let closed = false;
   const { url, fetch, calls } = await service((req, res) =>

@@ -161,6 +161,27 @@ test.each([...MIDDLEWARE, 'fetch'] as const)('inside a process a cookie is a cre
   expect((await ask('/', { cookie: 'bob' })).text).toBe('bob');
 });
 
+test('the fields by which services and gateways name a caller are credentials, and those of a browser are not', async () => {
+  const { ask } = await start('node', () => ({ headers: { 'cache-control': 'max-age=60' }, body: 'page' }));
+  const callers = [
+    'x-user-id',
+    'remote-user',
+    'x-username',
+    'x-forwarded-email',
+    'x-forwarded-client-cert',
+    'x-amzn-oidc-data',
+    'x-ms-client-principal',
+    'x-accesstoken',
+    'x-rapidapi-key',
+  ];
+  const browsers = ['user-agent', 'sec-fetch-user', 'x-request-id'];
+  const shared = [];
+  for (const name of [...callers, ...browsers]) {
+    if ((await ask(`/${name}`, { [name]: 'ann' })).cacheStatus.includes('stored')) shared.push(name);
+  }
+  expect(shared).toEqual(browsers);
+});
+
 test.each(MIDDLEWARE)('middleware guesses no lifetime: %s', async (way) => {
   const { ask } = await start(way, (_, count) => ({
     headers: { 'last-modified': 'Mon, 01 Jan 2029 00:00:00 GMT' },

@@ -56,8 +56,9 @@ const TRAITS = new Map<string, number>(
 );
 
 /** `Authorization`, and the names that services give their own credentials, such as `X-API-Key` or `Private-Token`. */
-const CREDENTIAL =
-  /(?:^|[-_])(?:auth|api[-_]?key|subscription-key|token|secret|password|session|jwt|credential|signature)/;
+const CREDENTIAL = /(?:^|[-_])(?:auth|secret|password|session|jwt|credential|signature)|token|api[-_]?key|[-_]key$/;
+/** How a gateway that has authenticated a request names its caller, such as `X-User-Id`. Browsers send the exceptions. */
+const CALLER = /^(?!user-agent$|sec-)(?:.*[-_])?(?:user|email|principal|oidc|client-cert)/;
 const MOST_NAMES = 1024;
 
 function traitOf(name: string): number {
@@ -65,7 +66,7 @@ function traitOf(name: string): number {
 }
 
 function learnTrait(name: string): number {
-  const trait = CREDENTIAL.test(name) ? Trait.authorization : 0;
+  const trait = CREDENTIAL.test(name) || CALLER.test(name) ? Trait.authorization : 0;
   if (TRAITS.size < MOST_NAMES && name.length <= 64) TRAITS.set(name, trait);
   return trait;
 }

@@ -113,7 +113,7 @@ function decoded(response: Response): OriginResponse {
   const message = fromResponse(response);
   const { fields } = message;
   const codings = tokensOf(fields['content-encoding']).filter((coding) => coding !== 'identity');
-  if (response.redirected) return { ...message, refusal: 'redirected' };
+  if (response.redirected) return { ...message, refusal: 'redirected', redirectedTo: response.url };
   if (!codings.every((coding) => DECODED.includes(coding))) return { ...message, refusal: 'encoding' };
   const plain =
     codings.length > 0 && response.body !== null
