@@ -12,6 +12,8 @@ const OPTIONS = [
   ...['maxBytes', 'maxEntries', 'memory', 'store', 'namespace', 'salt', 'policy', 'classes'],
   ...['tenantQuota', 'maxRefreshes', 'waitUntil', 'clock'],
 ];
+/** A `Map` throws when it must grow past 2^24 places, and deleted keys can take up half of them. */
+const MOST_ENTRIES = 8_000_000;
 const DEFAULT_MAX_BYTES = 64 * 2 ** 20;
 
 /** A cache's options, checked, with defaults filled in. */
@@ -46,7 +48,7 @@ export function parseSettings(options: CacheOptions): Settings {
   const fixedQuota = typeof tenantQuota === 'function' ? NO_QUOTA : parseQuota(tenantQuota);
   return {
     maxBytes: maxBytes === Infinity && maxEntries === Infinity ? DEFAULT_MAX_BYTES : maxBytes,
-    maxEntries,
+    maxEntries: Math.min(maxEntries, MOST_ENTRIES),
     policy:
       typeof policy === 'function'
         ? policy
