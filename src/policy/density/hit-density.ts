@@ -154,7 +154,8 @@ export class HitDensity implements Policy {
     const { count } = this.residents;
     this.model.refit(count, this.uptime, this.refitAfter);
     this.sinceRefit = 0;
-    this.refitAfter = Math.max(REFIT_MIN, REFIT_SHARE * count, Math.min(this.uptime / REFIT_AGE, REFIT_MAX));
+    // A fraction here would change the object's shape in mid-run, and V8 would compile the hit path again.
+    this.refitAfter = Math.max(REFIT_MIN, REFIT_SHARE * count, Math.min(this.uptime / REFIT_AGE, REFIT_MAX)) | 0;
   }
 }
 

@@ -95,7 +95,9 @@ export class Residents {
     const hits = model.density(state & HABIT, ticksSince(page[at + LAST_READ], now));
     const score = hits + FAVOUR[state & (HABIT | PROVEN)] - ((state >> 8) & 0xffff);
     // No cost makes an entry worth keeping that nobody will read, or a costly scan would push out cheap, hot entries.
-    return hits > model.hopeless ? score + this.costs.expected(state >>> 24) : score;
+    // A mask says so, because a branch here is unpredictable.
+    const hasHope = (model.hopeless - hits) >> 31;
+    return score + (this.costs.expected(state >>> 24) & hasHope);
   }
 
   isShielded(slot: number): boolean {

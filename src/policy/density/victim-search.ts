@@ -6,7 +6,7 @@ const SWEEP = 40;
 /** Free slots do not count, and it goes on while it has found only shielded residents, but no further than this. */
 const LONGEST_SWEEP = 2048;
 const ARRIVALS = 1024;
-/** Searches in a row that may stop early. The next is full, and resets the bar. */
+/** Searches in a row that may stop early. The next is full, and moves the bar. */
 const MOST_SHORTCUTS = 31;
 /** The bar follows about two to the power of this many full searches. */
 const BAR_SHIFT = 2;
