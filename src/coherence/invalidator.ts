@@ -8,7 +8,7 @@ import type { Link } from './link.js';
 
 /** Bounds the time for which one append occupies the server. */
 export const MAX_TAGS_PER_RECORD = 2048;
-/** A longer backlog is replaced by one invalidation of everything. */
+/** In an outage, a longer backlog is replaced by one invalidation of everything. One failure is no reason for that. */
 export const MAX_BACKLOG_TAGS = 250_000;
 /** Callers hear of a failure once appends have been failing for this long. */
 const PATIENCE_MS = 1000;
@@ -165,7 +165,7 @@ export class Invalidator {
       this.unconfirmed.delete(this.open);
     }
     this.open = this.closing ? undefined : batch;
-    if (batch.hard.size + batch.soft.size > MAX_BACKLOG_TAGS) batch.everything = true;
+    if (outOfPatience && batch.hard.size + batch.soft.size > MAX_BACKLOG_TAGS) batch.everything = true;
     if (batch.everything) {
       batch.hard.clear();
       batch.soft.clear();

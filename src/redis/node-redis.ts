@@ -1,6 +1,7 @@
 // The official client. Its types are generic beyond use here, and the package is optional, so these name what we call.
 import { setMaxListeners } from 'node:events';
 import slotOf from 'cluster-key-slot';
+import { SafehitError } from '../errors.js';
 import { type Client, type Driver, ignore } from './driver.js';
 
 interface Options {
@@ -41,6 +42,12 @@ interface Cluster extends Connection {
 const OVERRIDES = { commandOptions: { timeout: undefined }, keyPrefix: undefined, clientSideCache: undefined };
 
 export function urlDriver(url: string): Driver {
+  // Left unhandled on purpose. A missing package is no outage: it must end the process at its start, as a static
+  // import would. No synchronous check works in both module formats and in a bundle.
+  import('redis').catch((cause: unknown) => {
+    const message = 'redisStore: url needs the package redis. Run npm install redis, or pass client instead.';
+    throw new SafehitError('SAFEHIT_INVALID_OPTION', message, { cause });
+  });
   return {
     topology: 'standalone',
     keyPrefix: '',

@@ -1,4 +1,7 @@
-import { describe, expect, test } from 'vitest';
+import { describe, expect, test, vi } from 'vitest';
+import { CoherentTier } from '../../src/coherence/coherent-tier.js';
+import { urlDriver } from '../../src/redis/node-redis.js';
+import { RedisBackend } from '../../src/redis/redis-backend.js';
 import { until } from '../servers/redis.js';
 import { createNode, DOC, logKey, startFleet } from './fleet.fixture.js';
 
@@ -109,6 +112,23 @@ describe.concurrent('with Redis away', () => {
     await until('the new epoch', () => reader.status().counters.epochs === 2);
     expect(await reader.version()).toBe(2);
     expect(await redis.command<number>('HLEN', logKey('tags'))).toBeLessThan(10);
+  });
+
+  test('one failed append of a large batch does not empty the cache', async (context) => {
+    const { redis, join } = await startFleet(context);
+    const open = (session) => {
+      const backend = new RedisBackend(urlDriver(redis.url), session);
+      vi.spyOn(backend, 'append').mockRejectedValueOnce(new Error('lost'));
+      return backend;
+    };
+    const node = await join({
+      cache: { store: { connect: (host) => new CoherentTier(host, open, { timeoutMs: 1800 }) } },
+    });
+    const tags = (part: number) => Array.from({ length: 90_000 }, (_, i) => `${part}:${i}`);
+    const epoch = await redis.command('HGET', logKey('state'), 'epoch');
+    await Promise.all([0, 1, 2].map(tags).map((tags) => node.cache.invalidate({ tags }, { wait: false })));
+    expect(await redis.command('HGET', logKey('state'), 'epoch')).toBe(epoch);
+    expect(await redis.command<number>('HLEN', logKey('tags'))).toBeGreaterThan(270_000);
   });
 
   test('serveDisconnected serves for its time, labelled, and then stops', async (context) => {
