@@ -83,6 +83,7 @@ export const survivors: Contender = () => async () => {
   let loads = 0;
   const { rows } = await open(10_000, async (args) => row({ ...args, id: loads++ }));
   await rows.getMany(untouched);
+  if (loads > 0) console.log('Misses by reason:', rows.stats().missReasons);
   return 100 * (1 - loads / untouched.length);
 };
 

@@ -1,4 +1,6 @@
 // Each library as a read-through cache with memory in front of Redis.
+import { setTimeout as sleep } from 'node:timers/promises';
+
 export interface Args {
   tenant: string;
   id: number;
@@ -42,6 +44,8 @@ export async function openSafehit({ namespace, capacity, load, tags }: Plan, sto
     ...(capacity === 0 ? { memory: false } : { maxEntries: capacity }),
     ...(store && { store: redisStore({ url: redisUrl(), ...store }) }),
   });
+  // On a busy machine the first connection can outlast its deadline, and reads would go to the origin meanwhile.
+  while (store && capacity > 0 && cache.stats().store?.state !== 'connected') await sleep(10);
   return { cache, rows: cache.define({ name: 'row', scope: 'tenant', key: ['id'], ttl: TTL_MS, load, tags }) };
 }
 
