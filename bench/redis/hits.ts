@@ -48,8 +48,8 @@ export function redisHits({ lanes, tags, large }: Scenario): (tiers: Tiers) => C
     const keys = large ? 200 : KEYS;
     const { get, counted } = await fill(tiers, keys / 100, keys, tags, large ? hundredRows : row);
     const read = (index: number) => get(ARGS[index % keys]);
-    // V8 optimises code that runs once per round trip only after thousands of them. Every contender gets as many.
-    if (lanes === 1) await inLanes(1, 0, 10_000, read);
+    // Every contender gets as many reads for V8 to optimise it, however few fit in a round.
+    if (!large) await inLanes(lanes, 0, 10_000, read);
     const batch = large ? 100 : lanes === 1 ? 500 : KEYS;
     const round = timeBatches((first, count) => inLanes(lanes, first, count, read), { batch });
     return async () => {

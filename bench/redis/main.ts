@@ -48,10 +48,9 @@ await runBenchmark(
     {
       name: 'Redis hit, one in flight',
       unit: 'µs',
-      contenders: hitsBy({ lanes: 1 }, { [RAW]: raw, ...PEERS }),
+      contenders: hitsBy({ lanes: 1 }, { [RAW]: raw, cacheable }),
       targets: { [RAW]: 0.83 },
       rounds: 9,
-      warmUps: 4,
     },
     {
       name: 'Redis hit, 100 KB, 8 in flight',

@@ -177,7 +177,7 @@ export class Fills {
   /** With memory the engine has judged the load by the local log. Without, only the server knows. */
   private async checkAtServer({ key, stamp, claimedAt }: Hold, entry: Entry): Promise<ServerTime | undefined> {
     const tags = [entry.resource, ...key.impliedTags, ...entry.tags];
-    const check = await TagCheck.ask(this.link, this.host.clock, tags);
+    const check = await TagCheck.ask(this.link, this.host.clock, [tags]);
     if (check.staleSince(stamp, tags) === GONE) return undefined;
     const lagging = key.originLagMs > 0 && check.touchedSince(check.time.toServer(claimedAt - key.originLagMs), tags);
     return lagging ? undefined : check.time;

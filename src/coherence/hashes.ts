@@ -44,8 +44,8 @@ export class Hashes {
 
   key(identity: string): string {
     // UTF-8 turns every lone surrogate into the same bytes, which would merge identities.
-    const wellFormed = (identity as string & { isWellFormed(): boolean }).isWellFormed();
-    const text = wellFormed ? `k${this.salt}${identity}` : `K${this.salt}${JSON.stringify(identity)}`;
+    const plain = `k${this.salt}${identity}` as string & { isWellFormed(): boolean };
+    const text = plain.isWellFormed() ? plain : `K${this.salt}${JSON.stringify(identity)}`;
     return this.digest(text, 'base64url').slice(0, LENGTH);
   }
 

@@ -126,7 +126,7 @@ export class Reader {
     const tags = doubts.map(({ envelope }) => (typeof envelope === 'string' ? [] : tagsOf(envelope)));
     // Without memory no record comes back from the shared log, so this process's own must lie beyond the position.
     const before = invalidator.clamp(log.position);
-    const check = await TagCheck.ask(this.link, clock, tags.flat());
+    const check = await TagCheck.ask(this.link, clock, tags);
     const { epoch, head } = check.state;
     const position = member === undefined ? before : invalidator.clamp(member.positionOf(head));
     const usable = member === undefined || member.epoch === epoch;

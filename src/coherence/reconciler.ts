@@ -114,7 +114,7 @@ export class Reconciler {
     });
     if (found.length === 0) return { cursor, bytes };
 
-    const tags = found.flatMap(({ envelope }) => (envelope === undefined ? [] : tagsOf(envelope)));
+    const tags = found.map(({ envelope }) => (envelope === undefined ? [] : tagsOf(envelope)));
     const check = await TagCheck.ask(link, this.clock, tags);
     const discards = found.map(async ({ key, text, envelope }) => {
       report.scanned++;

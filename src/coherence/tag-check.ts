@@ -14,9 +14,12 @@ export class TagCheck {
     readonly time: ServerTime,
   ) {}
 
-  static async ask(link: Link, clock: Clock, tags: Iterable<TagId>): Promise<TagCheck> {
+  /** `lists` holds the tags of each entry. */
+  static async ask(link: Link, clock: Clock, lists: readonly (readonly TagId[])[]): Promise<TagCheck> {
     const indexes = new Map<TagId, number>();
-    for (const tag of tags) if (!indexes.has(tag)) indexes.set(tag, indexes.size);
+    for (const tags of lists) {
+      for (const tag of tags) if (!indexes.has(tag)) indexes.set(tag, indexes.size);
+    }
     const askedAt = clock.now();
     const table = await link.logForReader((backend) => backend.lookUp([...indexes.keys()]));
     return new TagCheck(table, indexes, new ServerTime(table.time, askedAt, clock.now()));

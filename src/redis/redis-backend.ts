@@ -103,7 +103,7 @@ export class RedisBackend implements Backend {
       if (client.cluster === undefined) return client.send(names[0], ['MGET', ...names]) as Promise<Texts>;
       // One command cannot span slots, but the client writes them together. Unlike GET, MGET takes a key of any type.
       const texts = names.map((name) => client.send(name, ['MGET', name]) as Promise<Texts>);
-      return Promise.all(texts).then((each) => each.flat());
+      return Promise.all(texts).then((each) => each.map(([text]) => text));
     });
   }
 
