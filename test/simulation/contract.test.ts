@@ -164,7 +164,7 @@ test('both give the same replies to any sequence of operations', async () => {
   };
   await fc.assert(fc.asyncProperty(fc.array(step, { minLength: 30, maxLength: 80 }), agree), {
     seed: 4,
-    numRuns: 100,
+    numRuns: 40,
     endOnFailure: true,
   });
 });

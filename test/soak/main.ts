@@ -116,6 +116,6 @@ const checks = [
   ],
   [`longest stall: ${stallMs.toFixed(1)} ms`, stallMs <= 20],
 ];
-console.log(`\n${sum(last, 'failedReads')} reads failed or timed out during faults.`);
+console.log('\nReads that failed, per process:', ...last.map(({ failures }) => failures));
 for (const [text, passed] of checks) console.log(`${passed ? 'ok    ' : 'FAILED'} ${text}`);
 process.exit(checks.every(([, passed]) => passed) ? 0 : 1);

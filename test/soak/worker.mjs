@@ -9,7 +9,7 @@ import { redisStore } from 'safehit/redis';
 import { systemClock } from '../../dist/esm/clock.js';
 
 const { redisUrl, postgresUrl, floorsPath, rows } = JSON.parse(process.argv[2]);
-const totals = { reads: 0, failedReads: 0, writes: 0, unsafe: 0, hung: 0, unhandled: 0, stallMs: 0 };
+const totals = { reads: 0, failures: {}, writes: 0, unsafe: 0, hung: 0, unhandled: 0, stallMs: 0 };
 process.on('unhandledRejection', (error) => console.error(error, ++totals.unhandled));
 
 let timers = 0;
@@ -84,8 +84,9 @@ async function read() {
       console.error('Unsafe:', { id: ids[i], oldest: oldest[i], principal, value }, ++totals.unsafe);
     }
     totals.reads += ids.length;
-  } catch {
-    totals.failedReads++;
+  } catch (error) {
+    const cause = error.code ?? error.message;
+    totals.failures[cause] = (totals.failures[cause] ?? 0) + 1;
   }
   clearTimeout(hung);
 }
