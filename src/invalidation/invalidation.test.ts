@@ -124,6 +124,15 @@ test("another version's invalidation holds, and widens if it names resources dif
   expect(docs.getIfFresh({ ...acme, id: 2 })).toBeUndefined();
 });
 
+test.each([1, 2, 3, 9])('an entry with %i tags goes with its last one, and with no other', async (count) => {
+  const { docs, cache } = withOrigin({ tags: () => times(count, (i) => `tag:${i}`) });
+  await docs.get(acme);
+  await cache.invalidate({ tags: [`tag:${count}`] });
+  expect(docs.getIfFresh(acme)).toBe('v1');
+  await cache.invalidate({ tags: [`tag:${count - 1}`] });
+  expect(docs.getIfFresh(acme)).toBeUndefined();
+});
+
 test('a cached null is loaded again once the row is created and invalidated', async () => {
   const { docs, origin } = withOrigin();
   origin.answer = () => null;

@@ -100,9 +100,14 @@ export class InvalidationLog {
       if (family === undefined) return NEVER;
       return (family.shape === tag ? family.rivalPosition : family.position) > position ? GONE : NEVER;
     }
-    if (this.recent[tag & (BUCKETS - 1)] <= position) return NEVER;
+    if (this.isQuietSince(tag, position)) return NEVER;
     const recently = this.young.staleSince(tag, position);
     return position >= this.young.since ? recently : Math.min(recently, this.old.staleSince(tag, position));
+  }
+
+  /** A quick look that rules most tags out. It knows nothing of the floor, and cannot vouch for a shape or NaN. */
+  isQuietSince(tag: TagId, position: number): boolean {
+    return tag >= 0 && this.recent[tag & (BUCKETS - 1)] <= position;
   }
 
   /** The earliest `staleSince` among `tags`. */

@@ -34,11 +34,12 @@ const enum Word {
   COUNT = 8,
 }
 
-/** The rest is kept out of a hit's cache lines. */
+/** What is needed only once the log has moved, or for a decision. The first two tags are here to spare a pointer chase. */
 const enum Cold {
   STORED_AT = 0,
   RESOURCE = 1,
-  COUNT = 2,
+  TAGS = 2,
+  COUNT = 4,
 }
 
 const enum Reference {
@@ -95,6 +96,11 @@ export class Page {
 
   setResource(slot: number, resource: number): void {
     this.cold[(slot & Size.MASK) * Cold.COUNT + Cold.RESOURCE] = resource;
+  }
+
+  /** One of the entry's own tags, or 0. `index` is 0 or 1; an entry with more has NaN in both. */
+  tag(slot: number, index: number): number {
+    return this.cold[(slot & Size.MASK) * Cold.COUNT + Cold.TAGS + index];
   }
 
   bytes(slot: number): number {
@@ -176,6 +182,10 @@ export class Page {
     doubles[index * Double.COUNT + Double.POSITION] = entry.position;
     cold[index * Cold.COUNT + Cold.STORED_AT] = entry.storedAt;
     cold[index * Cold.COUNT + Cold.RESOURCE] = entry.resource;
+    const { tags } = entry;
+    for (let i = 0; i < 2; i++) {
+      cold[index * Cold.COUNT + Cold.TAGS + i] = tags.length > 2 ? Number.NaN : i < tags.length ? tags[i] : 0;
+    }
     words[index * Word.COUNT + Word.BYTES] = entry.bytes;
     words[index * Word.COUNT + Word.SERVING] =
       entry.value === undefined || entry.kind === 'error' || entry.dependencies.length > 0

@@ -60,13 +60,19 @@ export class MemoryStore {
   }
 
   /** What the log says about a slot. One that nothing covers moves up to the log's position, to spare the next look. */
-  staleSince(page: Page, slot: number): number {
+  staleSince(page: Page, slot: number, partition = page.partition(slot) as Partition): number {
     const { log } = this;
     const position = page.position(slot);
     if (position === log.position) return NEVER;
-    const partition = page.partition(slot) as Partition;
     if (page.resource(slot) === 0) page.setResource(slot, partition.shelf.resourceTag(this.partsAt(slot)));
-    const since = log.entryStaleSince(partition.tags, page.resource(slot), page.traits(slot).tags, position);
+    const quiet =
+      log.anyStaleSince(partition.tags, position) === NEVER &&
+      log.isQuietSince(page.resource(slot), position) &&
+      log.isQuietSince(page.tag(slot, 0), position) &&
+      log.isQuietSince(page.tag(slot, 1), position);
+    const since = quiet
+      ? NEVER
+      : log.entryStaleSince(partition.tags, page.resource(slot), page.traits(slot).tags, position);
     if (since === NEVER) page.setPosition(slot, log.position);
     return since;
   }

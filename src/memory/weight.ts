@@ -3,7 +3,7 @@ import type { Entry } from '../guard/entry.js';
 import type { Parts } from '../identity/part.js';
 
 /** A slot, its place in a map, the policy's share, and on average a kept promise for every second entry. */
-const ENTRY_BYTES = 170;
+const ENTRY_BYTES = 186;
 const TRAITS_BYTES = 100;
 const ARRAY_BYTES = 48;
 const STRING_BYTES = 20;

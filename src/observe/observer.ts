@@ -93,9 +93,10 @@ export function keyHash({ contract, engine }: DefinitionCore, parts: Parts): str
 }
 
 function saltedHash(text: string, salt: string): string {
-  return hashText(text + salt, 0)
-    .toString(16)
-    .padStart(13, '0');
+  const hash = hashText(text + salt, 0);
+  // In two halves, because a small integer turns into text many times quicker.
+  const hex = (bits: number, digits: number): string => (bits | 0).toString(16).padStart(digits, '0');
+  return hex(hash / 2 ** 24, 7) + hex(hash % 2 ** 24, 6);
 }
 
 /** Runs a listener whose failure must harm nothing. */

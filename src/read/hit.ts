@@ -31,7 +31,8 @@ export function quickHit(
   const now = engine.clock.now();
   if (serving === WHOLE_GUARD || now >= engine.trustedUntil || now + core.earlyRefresh >= page.freshUntil(slot))
     return undefined;
-  if (page.position(slot) !== engine.log.position && memory.staleSince(page, slot) !== NEVER) return undefined;
+  if (page.position(slot) !== engine.log.position && memory.staleSince(page, slot, partition) !== NEVER)
+    return undefined;
 
   memory.touch(page, slot);
   core.counters.freshHits++;
