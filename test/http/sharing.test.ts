@@ -152,6 +152,15 @@ describe.each([...MIDDLEWARE, 'proxy'] as const)('identity: %s', (way) => {
   });
 });
 
+test.each(WAYS)('must-revalidate does not make an answer to Authorization shareable: %s', async (way) => {
+  const { ask } = await start(way, ({ headers }) => ({
+    headers: { 'cache-control': 'max-age=60, must-revalidate' },
+    body: `${headers.authorization}`,
+  }));
+  await ask('/', { authorization: 'ann' });
+  expect((await ask('/', { authorization: 'bob' })).text).toBe('bob');
+});
+
 test.each([...MIDDLEWARE, 'fetch'] as const)('inside a process a cookie is a credential: %s', async (way) => {
   const { ask } = await start(way, ({ headers }) => ({
     headers: { 'cache-control': 'max-age=60, must-revalidate' },

@@ -16,26 +16,22 @@ export interface Profile {
   readonly heuristics: boolean;
   /** Errors other than 404 and 410 may be stored. A framework's error page keeps the lifetime set for the real one. */
   readonly storesErrors: boolean;
-  /** The request traits that need a response to carry one of `sharingMarks`. */
+  /** The request traits that need a response to carry `public` or `s-maxage`. */
   readonly credentials: number;
-  readonly sharingMarks: readonly string[];
   /** Caches further on do not know the scope, so they are told to keep out. */
   readonly conceals: boolean;
 }
 
 export function profileOf(role: Role, scope: Scope): Profile {
   const shared = scope !== 'principal';
-  // The proxy follows RFC 9111, 3.5. Inside a process a cookie is as likely a credential, and `must-revalidate` is
-  // too common on personal responses to be taken for consent.
-  const isProxy = role === 'proxy';
   return {
     shared,
     remote: role !== 'middleware',
     targeted: shared && role !== 'fetch',
     heuristics: role !== 'middleware',
     storesErrors: role !== 'middleware',
-    credentials: isProxy ? Trait.authorization : Trait.authorization | Trait.cookie,
-    sharingMarks: isProxy ? ['public', 's-maxage', 'must-revalidate'] : ['public', 's-maxage'],
+    // Inside a process a cookie is as likely a credential.
+    credentials: role === 'proxy' ? Trait.authorization : Trait.authorization | Trait.cookie,
     conceals: role === 'middleware' && scope !== 'public',
   };
 }

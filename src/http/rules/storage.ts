@@ -121,9 +121,9 @@ export function hasValidator(fields: Fields): boolean {
 
 /** The request traits that a shared response is not for. Without a stated lifetime, a cookie is always one. */
 function closure(directives: Directives, stated: boolean, profile: Profile): number {
-  const marks = stated ? profile.sharingMarks : ['public', 's-maxage'];
   const guessed = !stated && !['no-cache', 'max-age', 's-maxage'].some((name) => directives.has(name));
-  if (marks.some((mark) => directives.has(mark))) return guessed ? Trait.cookie : 0;
+  // RFC 9111, 3.5 also accepts `must-revalidate`, which is too common on personal responses to be taken for consent.
+  if (directives.has('public') || directives.has('s-maxage')) return guessed ? Trait.cookie : 0;
   return stated ? profile.credentials : profile.credentials | Trait.cookie;
 }
 
