@@ -47,6 +47,7 @@ describe.concurrent('bookkeeping', () => {
     const { redis, origin, join, joinByRelay } = await startFleet(context);
     const [writer, behind] = await Promise.all([join(smallStore(redis.url)), joinByRelay()]);
     const other = { tenant: 'acme', id: 8 };
+    await fillRedis(context, origin, { url: redis.url }, [other]);
     await Promise.all([behind.warm(), behind.warm(other)]);
     behind.relay.orphan();
     behind.relay.partition();
@@ -56,6 +57,7 @@ describe.concurrent('bookkeeping', () => {
     await until('the gap', () => behind.status().counters.gaps === 1);
     await behind.warm();
     expect(await behind.version()).toBe(2);
+    await until('reads to reach Redis', async () => (await behind.docs.explain(other)).reason !== 'store-unavailable');
     expect(await behind.docs.getDetailed(other)).toMatchObject({ layer: 'redis', value: { version: 1 } });
   });
 
