@@ -14,6 +14,13 @@ const TRANSIENT_CODES = new Set([
 /** By name or class: `AbortSignal.timeout` and many clients; the OpenAI and Anthropic SDKs. */
 const TRANSIENT_NAMES = new Set(['TimeoutError', 'APIConnectionError', 'APIConnectionTimeoutError']);
 
+/** `pg` gives a lost connection and a full pool no code. */
+const TRANSIENT_MESSAGES = new Set([
+  'Connection terminated unexpectedly',
+  'Connection terminated due to connection timeout',
+  'timeout exceeded when trying to connect',
+]);
+
 const MAX_CAUSES = 16;
 
 type HeaderBag = { get?: (name: string) => unknown; 'retry-after'?: unknown; 'Retry-After'?: unknown };
@@ -21,6 +28,7 @@ type HeaderBag = { get?: (name: string) => unknown; 'retry-after'?: unknown; 'Re
 /** The members in which common clients report a failure. Any of them may be missing or of another type. */
 interface Thrown {
   name?: string;
+  message?: string;
   code?: string;
   status?: unknown;
   statusCode?: unknown;
@@ -59,6 +67,7 @@ function isKnownTransient(error: Thrown): boolean {
   if (hasStatus(error, (status) => status === 408 || status === 429 || (status >= 500 && status <= 599))) return true;
   return (
     TRANSIENT_CODES.has(error.code ?? '') ||
+    TRANSIENT_MESSAGES.has(error.message ?? '') ||
     TRANSIENT_NAMES.has(error.name ?? '') ||
     TRANSIENT_NAMES.has(error.constructor?.name)
   );

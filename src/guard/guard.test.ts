@@ -85,6 +85,7 @@ describe('stale-if-error', () => {
     { statusCode: 502 },
     { response: { status: 503 } },
     coded('ECONNREFUSED'),
+    new Error('Connection terminated unexpectedly'),
     new DOMException('', 'TimeoutError'),
     wrap(wrap(coded('ETIMEDOUT'))),
     wrap(new AggregateError([coded('ECONNRESET')])),
