@@ -60,7 +60,9 @@ export class ProxyServer {
       fillTimeoutMs,
     });
     this.upstream = new Upstream(origin, timeoutMs, maxUploadBytes);
-    this.server = createServer({ keepAliveTimeout: KEEP_ALIVE_MS }, (req, res) => this.handle(req, res));
+    // Node 26 reads an upgrade's body itself, so it must be told beforehand. Node 20 does not ask: see `upgrade`.
+    const options = { keepAliveTimeout: KEEP_ALIVE_MS, shouldUpgradeCallback: wantsTunnel };
+    this.server = createServer(options, (req, res) => this.handle(req, res));
     this.server.on('upgrade', (req, socket, early) => this.upgrade({ req, socket: socket as Socket, early }));
   }
 
@@ -110,7 +112,7 @@ export class ProxyServer {
   private async forward(req: IncomingMessage, res: ServerResponse, target: string): Promise<Message> {
     const { trustProxy, maxUploadBytes } = this.settings;
     const method = req.method ?? 'GET';
-    if (!isPath(target) && !(method === 'OPTIONS' && target === '*')) return notAPath();
+    if (!target.startsWith('/') && !(method === 'OPTIONS' && target === '*')) return notAPath();
     if (Number(req.headers['content-length']) > maxUploadBytes) throw tooLarge(maxUploadBytes);
     const fields = forwardedFields(req, trustProxy);
     const request = new CacheRequest(method, 'http', fields.host ?? '', target, fields, PUBLIC);
@@ -161,7 +163,7 @@ export class ProxyServer {
 
   private upgrade(upgrade: Upgrade): void {
     const { req, socket } = upgrade;
-    if (!wantsTunnel(req) || !isPath(req.url ?? '')) {
+    if (!wantsTunnel(req)) {
       declineUpgrade(upgrade, this.server);
       return;
     }
@@ -176,10 +178,6 @@ export class ProxyServer {
       socket.destroy();
     }
   }
-}
-
-function isPath(target: string): boolean {
-  return target.startsWith('/');
 }
 
 function notAPath(): Message {

@@ -14,9 +14,9 @@ export interface Upgrade {
 }
 
 /** Some clients offer `h2c` on every request. Accepting would carry their later requests past the proxy. */
-export function wantsTunnel({ method, headers }: IncomingMessage): boolean {
+export function wantsTunnel({ method, url = '', headers }: IncomingMessage): boolean {
   const hasBody = headers['transfer-encoding'] !== undefined || Number(headers['content-length'] ?? 0) > 0;
-  return method === 'GET' && !hasBody && !tokensOf(headers.upgrade).includes('h2c');
+  return method === 'GET' && url.startsWith('/') && !hasBody && !tokensOf(headers.upgrade).includes('h2c');
 }
 
 /** Has the server read the request again as an ordinary one. */
