@@ -27,6 +27,3 @@ export interface Driver {
   readonly keyPrefix: string;
   create(): Client | Promise<Client>;
 }
-
-/** Errors reach us through the commands that they fail. Unheard, an `error` event would end the process. */
-export function ignore(): void {}

@@ -1,6 +1,7 @@
 import type { Clock, Timer } from '../clock.js';
 import { SafehitError } from '../errors.js';
-import { type Client, type Driver, ignore } from './driver.js';
+import { ignore } from '../maybe.js';
+import type { Client, Driver } from './driver.js';
 
 /** After a failed attempt, commands fail with its error for this long, rather than each making another. */
 const COOL_DOWN_MS = 50;

@@ -2,7 +2,8 @@
 import { setMaxListeners } from 'node:events';
 import slotOf from 'cluster-key-slot';
 import { SafehitError } from '../errors.js';
-import { type Client, type Driver, ignore } from './driver.js';
+import { ignore } from '../maybe.js';
+import type { Client, Driver } from './driver.js';
 
 interface Options {
   readonly socket?: object;

@@ -10,7 +10,8 @@ import type {
   TagTable,
 } from '../coherence/backend.js';
 import type { TagId } from '../invalidation/tags.js';
-import { type Driver, ignore } from './driver.js';
+import { ignore } from '../maybe.js';
+import type { Driver } from './driver.js';
 import { KeyNames } from './key-names.js';
 import { Line } from './line.js';
 import { Majority } from './majority.js';

@@ -1,6 +1,6 @@
 // The texts that the scripts write, read back.
 import type { LogRecord, LogState, Mark, MemberState, Message, TagHistory } from '../coherence/backend.js';
-import { SHAPES, type TagId } from '../invalidation/tags.js';
+import { familyOf, type TagId } from '../invalidation/tags.js';
 
 /** The primary's view of its replication group, when a script began. */
 export interface Replication {
@@ -54,7 +54,7 @@ export function parseMark(text: string | null): Mark {
 }
 
 export function familyField(shape: TagId): string {
-  return `f${Math.floor(-shape / SHAPES)}`;
+  return `f${familyOf(shape)}`;
 }
 
 /** Always two, so that a tag's place in the reply follows from its index. */
