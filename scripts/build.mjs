@@ -8,4 +8,4 @@ rmSync('dist', { recursive: true, force: true });
 tsc('-p tsconfig.json --outDir dist/esm');
 tsc('-p tsconfig.cjs.json --outDir dist/cjs');
 writeFileSync('dist/cjs/package.json', '{ "type": "commonjs" }\n');
-chmodSync('dist/esm/cli/main.js', 0o755);
+chmodSync('dist/esm/tools/cli/main.js', 0o755);

@@ -2,13 +2,10 @@
 import { readdirSync, readFileSync } from 'node:fs';
 import { join, posix, sep } from 'node:path';
 
-/** The folders of the core. `.` is src/ itself. A folder that is in neither list is an adapter. */
-const CORE = '. fill guard identity invalidation memory observe options policy read shared values'.split(' ');
-const TOOLS = ['cli', 'lab', 'trace'];
 /** Modules of Node that do no I/O. */
-const CORE_BUILTINS = ['async_hooks', 'crypto', 'diagnostics_channel', 'events', 'perf_hooks', 'util'];
+const CORE_BUILTINS = ['async_hooks', 'crypto', 'diagnostics_channel', 'events', 'perf_hooks', 'util', 'zlib'];
 /** The parts of tools that the package's root exports. They may do I/O, but load no package and no adapter. */
-const EXPORTED_TOOLS = ['trace/break-even.ts', 'trace/recorder.ts'];
+const EXPORTED_TOOLS = ['tools/trace/break-even.ts', 'tools/trace/recorder.ts'];
 
 const STATIC_IMPORT = /^(?:import|export)\s+(type\s)?(?:[\w\s,*$]*(?:\{[^}]*\})?\s*from\s*)?['"]([^'"]+)['"]/gm;
 const DYNAMIC_IMPORT = /\b(?:import|require)\(\s*['"]([^'"]+)['"]/g;
@@ -35,22 +32,26 @@ function importsOf(root: string, file: string): Import[] {
   ];
 }
 
-const folderOf = (file: string): string => (file.includes('/') ? file.split('/')[0] : '.');
+const isIn = (file: string, ...folders: string[]): boolean => folders.some((folder) => file.startsWith(`${folder}/`));
+const isFacade = (file: string): boolean => !file.includes('/');
 
 function brokenRule({ file, target, isLocal }: Import): string | undefined {
-  const from = folderOf(file);
-  const to = isLocal ? folderOf(target) : undefined;
-  if (from === to) return undefined;
-  if (from === 'policy') return 'a policy imports nothing outside its folder';
-  if (CORE.includes(from)) {
-    if (file === 'index.ts' && EXPORTED_TOOLS.includes(target)) return undefined;
-    if (to !== undefined) return CORE.includes(to) ? undefined : 'the core imports no adapter or tool';
+  if (isIn(file, 'adapters')) {
+    const isAllowed = isIn(target, file.split('/', 2).join('/')) || ['index.ts', 'core/port.ts'].includes(target);
+    return !isLocal || isAllowed ? undefined : 'an adapter imports only the public API and the port';
+  }
+  if (isIn(target, 'tools/cli') && !isIn(file, 'tools/cli')) return 'nothing imports the command';
+  for (const folder of ['core/model', 'core/policy']) {
+    if (isIn(file, folder) && !isIn(target, folder)) return `${folder} imports nothing outside its folder`;
+  }
+  if (isIn(file, 'tools') || (file === 'index.ts' && EXPORTED_TOOLS.includes(target))) return undefined;
+  if (!isLocal) {
     const isHarmless = CORE_BUILTINS.some((name) => target === `node:${name}`);
     return isHarmless ? undefined : 'the core imports no package and no module that does I/O';
   }
-  if (to === 'cli') return 'nothing imports the command';
-  if (to !== undefined && TOOLS.includes(to) && !TOOLS.includes(from)) return 'an adapter imports no tool';
-  return undefined;
+  if (isIn(target, 'adapters', 'tools')) return 'the core imports no adapter or tool';
+  const isOutward = isIn(file, 'core') && file !== 'core/port.ts' && !isIn(target, 'core');
+  return isOutward ? 'the core imports neither the facade nor the fleet' : undefined;
 }
 
 /** What the exported tools load, directly or not, that `import 'safehit'` must not. */
@@ -59,9 +60,9 @@ function loadedThroughTools(imports: readonly Import[]): Import[] {
   const faults: Import[] = [];
   for (const file of loaded) {
     for (const edge of imports.filter((candidate) => candidate.file === file && !candidate.typesOnly)) {
-      if (edge.isLocal && folderOf(edge.target) === folderOf(file)) loaded.add(edge.target);
-      else if (!(edge.isLocal ? CORE.includes(folderOf(edge.target)) : edge.target.startsWith('node:')))
-        faults.push(edge);
+      const { target, isLocal } = edge;
+      if (isIn(target, 'tools')) loaded.add(target);
+      else if (!(isLocal ? isFacade(target) || isIn(target, 'core') : target.startsWith('node:'))) faults.push(edge);
     }
   }
   return faults;

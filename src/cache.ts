@@ -1,15 +1,17 @@
-import { DefinitionCore } from './core.js';
-import { type Definition, DefinitionFacade } from './definition.js';
-import { Engine } from './engine.js';
-import { SafehitError } from './errors.js';
-import { targetTags } from './invalidation/implied.js';
-import { type HotKey, hottestKeys } from './memory/inventory.js';
-import { describe } from './observe/describe.js';
-import type { DecisionEvent } from './observe/observer.js';
-import { type CacheStats, cacheStats, type TenantStats, tenantStats } from './observe/stats.js';
-import type { CacheOptions } from './options/cache-options.js';
-import { checkCount } from './options/check.js';
-import { type AnyDefinitionOptions, parseContract } from './options/contract.js';
+import { DefinitionCore } from './core/core.js';
+import { Engine } from './core/engine.js';
+import { INTERNAL } from './core/hooks.js';
+import { targetTags } from './core/implied.js';
+import { type HotKey, hottestKeys } from './core/memory/inventory.js';
+import { checkCount } from './core/model/check.js';
+import { SafehitError } from './core/model/errors.js';
+import type { Scope } from './core/model/schema.js';
+import { invalidOption } from './core/model/units.js';
+import { describe } from './core/observe/describe.js';
+import type { DecisionEvent } from './core/observe/observer.js';
+import { type CacheStats, cacheStats, type TenantStats, tenantStats } from './core/observe/stats.js';
+import type { CacheOptions } from './core/options/cache-options.js';
+import { type AnyDefinitionOptions, parseContract } from './core/options/contract.js';
 import type {
   AllFields,
   ArgsOf,
@@ -18,13 +20,11 @@ import type {
   InvalidateOptions,
   InvalidationTarget,
   ResourceOf,
-  Scope,
   ScopeId,
-} from './options/definition-options.js';
-import { parseSettings } from './options/settings.js';
-import { invalidOption } from './options/units.js';
-import { INTERNAL } from './seams.js';
-import type { Receipt } from './shared/tier.js';
+} from './core/options/definition-options.js';
+import { parseSettings } from './core/options/settings.js';
+import type { Receipt } from './core/tier.js';
+import { type Definition, DefinitionFacade } from './definition.js';
 
 /** A bounded cache that holds any number of definitions. */
 export interface Cache {

@@ -1,18 +1,18 @@
-import type { DefinitionCore } from './core.js';
-import type { Parts } from './identity/part.js';
-import type { Args } from './identity/schema.js';
-import type { Decision, Detailed } from './observe/decision.js';
-import { decisionOf } from './observe/evidence.js';
-import { keyHash } from './observe/observer.js';
-import { type DefinitionStats, statsOf } from './observe/stats.js';
-import { checkGetOptions } from './options/call.js';
-import type { GetOptions, InvalidateOptions, ScopeId, WarmOptions } from './options/definition-options.js';
-import { quickHit } from './read/hit.js';
-import { getMany, type WarmReport, warm } from './read/many.js';
-import { explain, peek } from './read/peek.js';
-import { Read, type ReadOptions } from './read/read.js';
-import { INTERNAL } from './seams.js';
-import type { Receipt } from './shared/tier.js';
+import type { DefinitionCore } from './core/core.js';
+import { INTERNAL } from './core/hooks.js';
+import type { Decision, Detailed } from './core/model/decision.js';
+import type { Parts } from './core/model/part.js';
+import type { Args } from './core/model/schema.js';
+import { decisionOf } from './core/observe/evidence.js';
+import { keyHash } from './core/observe/observer.js';
+import { type DefinitionStats, statsOf } from './core/observe/stats.js';
+import { checkGetOptions } from './core/options/call.js';
+import type { GetOptions, InvalidateOptions, ScopeId, WarmOptions } from './core/options/definition-options.js';
+import { quickHit } from './core/read/hit.js';
+import { getMany, type WarmReport, warm } from './core/read/many.js';
+import { explain, peek } from './core/read/peek.js';
+import { Read, type ReadOptions } from './core/read/read.js';
+import type { Receipt } from './core/tier.js';
 
 /** The options of a read. They are required, with their `context`, if the definition's callbacks declare one. */
 type WithContext<Options, C> = undefined extends C ? [options?: Options] : [options: Options & { context: C }];

@@ -1,28 +1,28 @@
 export { type Cache, createCache } from './cache.js';
-export type { Clock, Timer } from './clock.js';
-export type { Definition, FreshnessContract } from './definition.js';
-export { type ErrorCode, SafehitError } from './errors.js';
-export type { BatchContext, FreshnessOverride, LoadContext } from './fill/load-context.js';
-export type { Revisions } from './guard/entry.js';
-export type { HotKey } from './memory/inventory.js';
-export type { Decision, Detailed, ErrorClass, HitReason, MissReason, NotStoredReason } from './observe/decision.js';
-export { DECISION_CHANNEL, type DecisionEvent } from './observe/observer.js';
-export type { CacheStats, DefinitionStats, TenantStats } from './observe/stats.js';
-export type { CacheOptions, TenantQuota } from './options/cache-options.js';
+export type { Clock, Timer } from './core/clock.js';
+export type { BatchContext, FreshnessOverride, LoadContext } from './core/load/load-context.js';
+export type { HotKey } from './core/memory/inventory.js';
+export type { Decision, Detailed, ErrorClass, HitReason, MissReason, NotStoredReason } from './core/model/decision.js';
+export type { Revisions } from './core/model/entry.js';
+export { type ErrorCode, SafehitError } from './core/model/errors.js';
+export type { Scope } from './core/model/schema.js';
+export type { ByteSize, Duration } from './core/model/units.js';
+export { DECISION_CHANNEL, type DecisionEvent } from './core/observe/observer.js';
+export type { CacheStats, DefinitionStats, TenantStats } from './core/observe/stats.js';
+export type { CacheOptions, TenantQuota } from './core/options/cache-options.js';
 export type {
   DefinitionOptions,
   GetOptions,
   InvalidateOptions,
   InvalidationTarget,
-  Scope,
   ScopeId,
   WarmOptions,
-} from './options/definition-options.js';
-export type { ByteSize, Duration } from './options/units.js';
-export type { PolicyName } from './policy/policies.js';
-export type { Capacity, Policy, PolicyFactory } from './policy/policy.js';
-export type { WarmReport } from './read/many.js';
-export type { Receipt, Store, TierStatus } from './shared/tier.js';
-export { type BreakEven, type BreakEvenCosts, type BreakEvenPoint, breakEven } from './trace/break-even.js';
-export { recordTrace, type TraceRecorder, type TraceRecorderOptions } from './trace/recorder.js';
-export type { ValueClass, ValueMode } from './values/values.js';
+} from './core/options/definition-options.js';
+export type { PolicyName } from './core/policy/policies.js';
+export type { Capacity, Policy, PolicyFactory } from './core/policy/policy.js';
+export type { WarmReport } from './core/read/many.js';
+export type { Receipt, Store, TierStatus } from './core/tier.js';
+export type { ValueClass, ValueMode } from './core/values/values.js';
+export type { Definition, FreshnessContract } from './definition.js';
+export { type BreakEven, type BreakEvenCosts, type BreakEvenPoint, breakEven } from './tools/trace/break-even.js';
+export { recordTrace, type TraceRecorder, type TraceRecorderOptions } from './tools/trace/recorder.js';

@@ -82,7 +82,7 @@ function inside(framework: Framework, size: number, cached: boolean): Contender 
 
 /** The server that `safehit proxy` starts, with the command's defaults. */
 async function ourProxy(size: number) {
-  const { ProxyServer } = await import('../../dist/esm/http/proxy/server.js');
+  const { ProxyServer } = await import('../../dist/esm/adapters/http/proxy/server.js');
   const proxy = new ProxyServer((await safehit()).cache, {
     origin: new URL(await startOrigin(size)),
     timeoutMs: 60_000,

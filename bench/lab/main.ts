@@ -3,8 +3,8 @@ import { spawnSync } from 'node:child_process';
 import { appendFileSync, mkdtempSync, rmSync, writeFileSync } from 'node:fs';
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
-import { formatCount, textTable } from '../../src/report/index.js';
 import { VirtualClock } from '../../src/testing/index.js';
+import { formatCount, textTable } from '../../src/tools/report/index.js';
 
 interface Shape {
   readonly name: string;
@@ -64,7 +64,15 @@ function measure(shape: Shape, folder: string): string[] {
   const at = (name: string): string => join(folder, name);
   writeManifest(at('manifest.json'), shape);
   const reports = ['--out', at('r.json'), '--markdown', at('r.md'), '--html', at('r.html')];
-  const args = ['--import', REPORT_USAGE, 'dist/esm/cli/main.js', 'lab', '--manifest', at('manifest.json'), ...reports];
+  const args = [
+    '--import',
+    REPORT_USAGE,
+    'dist/esm/tools/cli/main.js',
+    'lab',
+    '--manifest',
+    at('manifest.json'),
+    ...reports,
+  ];
   const start = performance.now();
   const { status, stdout, stderr } = spawnSync(process.execPath, [...args, '--self-test'], { encoding: 'utf8' });
   const seconds = (performance.now() - start) / 1000;

@@ -4,8 +4,8 @@ import { appendFileSync, mkdtempSync, readFileSync, rmSync, writeFileSync } from
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import { gunzipSync } from 'node:zlib';
-import { formatBytes, formatCount, formatPercent, textTable } from '../../src/report/index.js';
-import type { Analysis } from '../../src/trace/analysis.js';
+import { formatBytes, formatCount, formatPercent, textTable } from '../../src/tools/report/index.js';
+import type { Analysis } from '../../src/tools/trace/analysis.js';
 import { median } from '../harness/index.js';
 
 const TRACES = '../shared/traces';
@@ -26,7 +26,7 @@ function run(
   flags: string[],
   nodeFlags: string[] = [],
 ): { analysis: Analysis; seconds: number; stderr: string } {
-  const args = [...nodeFlags, 'dist/esm/cli/main.js', 'trace', file, '--json', ...flags];
+  const args = [...nodeFlags, 'dist/esm/tools/cli/main.js', 'trace', file, '--json', ...flags];
   const start = performance.now();
   const { status, stdout, stderr } = spawnSync(process.execPath, args, { encoding: 'utf8' });
   const seconds = (performance.now() - start) / 1000;

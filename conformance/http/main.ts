@@ -20,7 +20,7 @@ const scripts = new Map<string, Script>();
 const origin = scriptedOrigin(scripts);
 await once(origin.listen(0, '127.0.0.1'), 'listening');
 const originUrl = `http://127.0.0.1:${(origin.address() as AddressInfo).port}`;
-const proxy = spawn(process.execPath, ['dist/esm/cli/main.js', 'proxy', '--origin', originUrl, '--port', '0'], {
+const proxy = spawn(process.execPath, ['dist/esm/tools/cli/main.js', 'proxy', '--origin', originUrl, '--port', '0'], {
   stdio: ['ignore', 'pipe', 'ignore'],
 });
 process.on('exit', () => proxy.kill('SIGKILL'));

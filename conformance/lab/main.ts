@@ -3,7 +3,7 @@ import { execFileSync } from 'node:child_process';
 import { mkdtempSync, readFileSync, rmSync } from 'node:fs';
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
-import { textTable } from '../../src/report/index.js';
+import { textTable } from '../../src/tools/report/index.js';
 
 type Figures = Record<string, number>;
 
@@ -14,7 +14,7 @@ function replay(): { configId: string; metrics: Figures }[] {
   const out = join(folder, 'report.json');
   try {
     const flags = ['--manifest', `${LAB}/cache-workload.json`, '--out', out, '--self-test'];
-    execFileSync(process.execPath, ['dist/esm/cli/main.js', 'lab', ...flags], { stdio: 'inherit' });
+    execFileSync(process.execPath, ['dist/esm/tools/cli/main.js', 'lab', ...flags], { stdio: 'inherit' });
     return JSON.parse(readFileSync(out, 'utf8')).results;
   } finally {
     rmSync(folder, { recursive: true });

@@ -4,7 +4,7 @@ import { existsSync, mkdtempSync, readFileSync, rmSync, writeFileSync } from 'no
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import { parse } from 'csv-parse/sync';
-import { formatPercent, textTable } from '../../src/report/index.js';
+import { formatPercent, textTable } from '../../src/tools/report/index.js';
 
 type Row = (string | number)[];
 type Question = { text: string; category: string };
@@ -21,7 +21,7 @@ function save(data: readonly object[]): string {
 
 function semantic(...args: string[]): Promise<{ failed: boolean; stdout: string; stderr: string }> {
   return new Promise((resolve) => {
-    execFile(process.execPath, ['dist/esm/cli/main.js', 'semantic', ...args], (error, stdout, stderr) =>
+    execFile(process.execPath, ['dist/esm/tools/cli/main.js', 'semantic', ...args], (error, stdout, stderr) =>
       resolve({ failed: error !== null, stdout, stderr }),
     );
   });

@@ -5,8 +5,8 @@ import { gunzipSync } from 'node:zlib';
 import { parse } from 'csv-parse/sync';
 import { createCache } from 'safehit';
 import { VirtualClock } from 'safehit/testing';
-import { formatPercent, textTable } from '../../src/report/index.js';
-import type { Analysis } from '../../src/trace/analysis.js';
+import { formatPercent, textTable } from '../../src/tools/report/index.js';
+import type { Analysis } from '../../src/tools/trace/analysis.js';
 
 const TRACES = '../shared/traces';
 const MOONCAKE = '../shared/ai/mooncake_conversation_trace.jsonl.gz';
@@ -23,7 +23,7 @@ function check(what: string, measured: string | number, expected: string | numbe
 }
 
 function trace(file: string, ...flags: string[]): Analysis {
-  const args = ['dist/esm/cli/main.js', 'trace', file, '--json', ...flags];
+  const args = ['dist/esm/tools/cli/main.js', 'trace', file, '--json', ...flags];
   return JSON.parse(execFileSync(process.execPath, args, { encoding: 'utf8', stdio: 'pipe' }));
 }
 

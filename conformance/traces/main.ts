@@ -1,9 +1,9 @@
 // Replays every trace through the public API with the default policy. Names as arguments pick traces,
 // and skip the targets over all cells.
-import { scramble } from '../../src/identity/hash.js';
-import { POLICIES } from '../../src/policy/policies.js';
-import { textTable } from '../../src/report/table.js';
-import { Belady } from '../../src/trace/belady.js';
+import { scramble } from '../../src/core/model/hash.js';
+import { POLICIES } from '../../src/core/policy/policies.js';
+import { textTable } from '../../src/tools/report/table.js';
+import { Belady } from '../../src/tools/trace/belady.js';
 import { type Cell, readCells, readTrace, type Trace } from './data.js';
 import { type Outcome, replay, replayPeer, simulate } from './replay.js';
 

@@ -1,8 +1,8 @@
 import { LRUCache } from 'lru-cache';
 import { type CacheOptions, createCache } from 'safehit';
-import { scramble } from '../../src/identity/hash.js';
-import type { PolicyFactory } from '../../src/policy/policy.js';
-import { replay as replayInTool } from '../../src/trace/replay.js';
+import { scramble } from '../../src/core/model/hash.js';
+import type { PolicyFactory } from '../../src/core/policy/policy.js';
+import { replay as replayInTool } from '../../src/tools/trace/replay.js';
 import type { Cell, Trace } from './data.js';
 
 export interface Outcome {

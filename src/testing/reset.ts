@@ -1,6 +1,6 @@
 import type { Cache } from '../cache.js';
-import { engineOf } from '../engine.js';
-import { Counters } from '../observe/counters.js';
+import { engineOf } from '../core/engine.js';
+import { Counters } from '../core/observe/counters.js';
 
 /**
  * Returns a cache to how it was just after its definitions were made: no entries, no figures, no backoff, and no load

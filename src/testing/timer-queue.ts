@@ -1,4 +1,4 @@
-import type { Timer } from '../clock.js';
+import type { Timer } from '../core/clock.js';
 
 class QueuedTimer implements Timer {
   /** Its place in the heap, or -1. */

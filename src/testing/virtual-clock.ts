@@ -1,7 +1,7 @@
-import { type Clock, systemClock, type Timer } from '../clock.js';
-import { scramble } from '../identity/hash.js';
-import { checkOptionNames } from '../options/check.js';
-import { type Duration, parseDuration } from '../options/units.js';
+import { type Clock, systemClock, type Timer } from '../core/clock.js';
+import { checkOptionNames } from '../core/model/check.js';
+import { scramble } from '../core/model/hash.js';
+import { type Duration, parseDuration } from '../core/model/units.js';
 import { TimerQueue } from './timer-queue.js';
 
 export interface VirtualClockOptions {

@@ -1,5 +1,5 @@
 import { expect, test } from 'vitest';
-import { modelFetch } from '../../src/ai/index.js';
+import { modelFetch } from '../../src/adapters/ai/index.js';
 import { ASK, clients, HIT, openCache, STORED, setUp, startProvider } from './provider.js';
 
 const CHAT = '/chat/completions';

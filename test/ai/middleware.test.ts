@@ -10,7 +10,7 @@ import {
   wrapLanguageModel,
 } from 'ai';
 import { describe, expect, test } from 'vitest';
-import { modelMiddleware } from '../../src/ai/index.js';
+import { modelMiddleware } from '../../src/adapters/ai/index.js';
 import { vectorOf } from './formats.js';
 import { collect, HIT, latch, openCache, startProvider } from './provider.js';
 

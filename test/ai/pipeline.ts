@@ -1,6 +1,6 @@
 // A small pipeline whose every authority a test can move. Its answer is its whole prompt.
 import { vi } from 'vitest';
-import { defineRag } from '../../src/ai/index.js';
+import { defineRag } from '../../src/adapters/ai/index.js';
 import type { Cache } from '../../src/index.js';
 import { openCache } from './provider.js';
 

@@ -7,7 +7,7 @@ import { gzipSync } from 'node:zlib';
 import Anthropic from '@anthropic-ai/sdk';
 import OpenAI from 'openai';
 import { onTestFinished, vi } from 'vitest';
-import { type ModelFetchOptions, modelFetch } from '../../src/ai/index.js';
+import { type ModelFetchOptions, modelFetch } from '../../src/adapters/ai/index.js';
 import { type CacheOptions, createCache } from '../../src/index.js';
 import { chat, completions, embeddings, messages, responses } from './formats.js';
 

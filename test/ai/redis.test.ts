@@ -1,8 +1,8 @@
 import { createOpenAI } from '@ai-sdk/openai';
 import { embedMany, generateText, wrapEmbeddingModel, wrapLanguageModel } from 'ai';
 import { afterAll, beforeAll, expect, test } from 'vitest';
-import { modelFetch, modelMiddleware } from '../../src/ai/index.js';
-import { redisStore } from '../../src/redis/index.js';
+import { modelFetch, modelMiddleware } from '../../src/adapters/ai/index.js';
+import { redisStore } from '../../src/adapters/redis/index.js';
 import { type RedisServer, startRedis } from '../servers/redis.js';
 import { vectorOf } from './formats.js';
 import { makePipeline, makeWorld } from './pipeline.js';

@@ -13,7 +13,7 @@ test('the types fit the SDKs, and refuse a wrong scope or step', async () => {
 });
 
 test('safehit/ai imports no SDK, not even for its types', async () => {
-  const { stdout } = await tsc('--listFilesOnly', 'src/ai/index.ts');
-  expect(stdout).toContain('src/ai/responses/middleware.ts');
+  const { stdout } = await tsc('--listFilesOnly', 'src/adapters/ai/index.ts');
+  expect(stdout).toContain('src/adapters/ai/responses/middleware.ts');
   expect(stdout).not.toMatch(/node_modules\/(ai|openai|@ai-sdk|@anthropic-ai)\//);
 });

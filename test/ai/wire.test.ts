@@ -1,7 +1,7 @@
 import fc from 'fast-check';
 import { expect, test } from 'vitest';
-import { drain } from '../../src/ai/responses/broadcast.js';
-import { ENDPOINTS, judgeBody } from '../../src/ai/responses/wire.js';
+import { drain } from '../../src/adapters/ai/responses/broadcast.js';
+import { ENDPOINTS, judgeBody } from '../../src/adapters/ai/responses/wire.js';
 import { chat, completions, messages, responses } from './formats.js';
 
 const FORMATS = [chat, completions, responses, messages].map((format, i) => ({ ...ENDPOINTS[i], ...format('é') }));

@@ -2,7 +2,7 @@ import { createServer } from 'node:http';
 import express from 'express';
 import type { Browser } from 'playwright-core';
 import { afterAll, beforeAll, expect, test } from 'vitest';
-import { cacheMiddleware, isNotModified, revisionEtag } from '../../src/http/index.js';
+import { cacheMiddleware, isNotModified, revisionEtag } from '../../src/adapters/http/index.js';
 import { createCache } from '../../src/index.js';
 import { launchBrowser } from '../servers/browser.js';
 import { listen, startProxy } from './ways.fixture.js';

@@ -10,7 +10,7 @@ import { program } from '../servers/program.js';
 import { startRedis } from '../servers/redis.js';
 import { finish, latch, listen, open, SHARED, until } from './ways.fixture.js';
 
-const COMMAND = ['dist/esm/cli/main.js', 'proxy'];
+const COMMAND = ['dist/esm/tools/cli/main.js', 'proxy'];
 const get = async (url: string, headers = {}) => finish(await open(url, headers));
 
 async function run(args: string[], env = {}) {

@@ -2,7 +2,7 @@
 import { createServer } from 'node:http';
 import express from 'express';
 import { describe, expect, test } from 'vitest';
-import { cacheMiddleware } from '../../src/http/index.js';
+import { cacheMiddleware } from '../../src/adapters/http/index.js';
 import { createCache } from '../../src/index.js';
 import { VirtualClock } from '../../src/testing/index.js';
 import { finish, latch, listen, MIDDLEWARE, open, SHARED, start, until } from './ways.fixture.js';

@@ -1,7 +1,7 @@
 import { createServer } from 'node:http';
 import { gzipSync } from 'node:zlib';
 import { expect, test } from 'vitest';
-import { cachedFetch } from '../../src/http/index.js';
+import { cachedFetch } from '../../src/adapters/http/index.js';
 import { createCache } from '../../src/index.js';
 import { listen, SHARED, until } from './ways.fixture.js';
 

@@ -9,7 +9,7 @@ import express from 'express';
 import Fastify from 'fastify';
 import { Hono } from 'hono';
 import { describe, expect, test } from 'vitest';
-import { cacheHandler, cacheMiddleware, fastifyCache, honoCache } from '../../src/http/index.js';
+import { cacheHandler, cacheMiddleware, fastifyCache, honoCache } from '../../src/adapters/http/index.js';
 import { createCache } from '../../src/index.js';
 import { VirtualClock } from '../../src/testing/index.js';
 import { finish, latch, listen, open, SHARED, until } from './ways.fixture.js';

@@ -1,6 +1,6 @@
 import { gunzipSync, gzipSync } from 'node:zlib';
 import { describe, expect, test } from 'vitest';
-import { urlTag } from '../../src/http/index.js';
+import { urlTag } from '../../src/adapters/http/index.js';
 import { type App, latch, SHARED, start, until, WAYS } from './ways.fixture.js';
 
 const counting =

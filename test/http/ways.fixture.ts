@@ -9,8 +9,8 @@ import express from 'express';
 import Fastify from 'fastify';
 import { Hono } from 'hono';
 import { onTestFinished, vi } from 'vitest';
-import { cachedFetch, cacheHandler, cacheMiddleware, fastifyCache, honoCache } from '../../src/http/index.js';
-import { ProxyServer, type ProxySettings } from '../../src/http/proxy/server.js';
+import { cachedFetch, cacheHandler, cacheMiddleware, fastifyCache, honoCache } from '../../src/adapters/http/index.js';
+import { ProxyServer, type ProxySettings } from '../../src/adapters/http/proxy/server.js';
 import { type Cache, createCache } from '../../src/index.js';
 import { VirtualClock } from '../../src/testing/index.js';
 

@@ -3,7 +3,7 @@ import { mkdtempSync, readdirSync, readFileSync, rmSync, writeFileSync } from 'n
 import { tmpdir } from 'node:os';
 import { join, resolve } from 'node:path';
 import { onTestFinished } from 'vitest';
-import { ask, config, manifest, mutate, resource } from '../../src/lab/lab.fixture.js';
+import { ask, config, manifest, mutate, resource } from '../../src/tools/lab/lab.fixture.js';
 
 export const REPORTS = ['--out', 'r.json', '--markdown', 'r.md', '--html', 'r.html'];
 
@@ -16,7 +16,7 @@ export function lab(args: readonly string[], content?: string | Buffer | object)
     writeFileSync(join(cwd, 'm.json'), bytes);
   }
   const all = [
-    resolve('dist/esm/cli/main.js'),
+    resolve('dist/esm/tools/cli/main.js'),
     'lab',
     ...(content === undefined ? [] : ['--manifest', 'm.json']),
     ...args,

@@ -1,6 +1,6 @@
 import { readFileSync } from 'node:fs';
 import { expect, test } from 'vitest';
-import { ask, manifest, mutate } from '../../src/lab/lab.fixture.js';
+import { ask, manifest, mutate } from '../../src/tools/lab/lab.fixture.js';
 import { lab, MARKED_UP, MARKUP, REPORTS } from './command.fixture.js';
 
 test('the bundled workload passes, and as a printed manifest gives the same bytes', () => {

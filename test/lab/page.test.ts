@@ -2,7 +2,7 @@ import { join } from 'node:path';
 import { pathToFileURL } from 'node:url';
 import type { Browser } from 'playwright-core';
 import { afterAll, beforeAll, expect, test } from 'vitest';
-import { ask, config, manifest, mutate } from '../../src/lab/lab.fixture.js';
+import { ask, config, manifest, mutate } from '../../src/tools/lab/lab.fixture.js';
 import { launchBrowser } from '../servers/browser.js';
 import { lab, MARKED_UP } from './command.fixture.js';
 

@@ -18,37 +18,42 @@ function check(files) {
 
 test('imports that point inward pass', () => {
   const files = {
-    'index.ts': "/**\n * import('redis')\n */\nexport { record } from './trace/recorder.js';",
-    'fill/fill.ts': "import { a } from '../guard/guard.js';\nimport { b } from 'node:util';",
-    'fill/fill.test.ts': "import { test } from 'vitest';",
-    'redis/index.ts': "import { createClient } from 'redis';\nimport { a } from '../engine.js';",
-    'trace/recorder.ts': "import { open } from 'node:fs';\nimport type { Row } from './csv.js';",
-    'trace/csv.ts': "import { parse } from 'csv-parse';",
+    'index.ts': "/**\n * import('redis')\n */\nexport { record } from './tools/trace/recorder.js';",
+    'core/load/flight.ts': "import { a } from '../model/guard.js';\nimport { b } from 'node:util';",
+    'core/load/flight.test.ts': "import { test } from 'vitest';",
+    'adapters/redis/index.ts':
+      "import 'redis';\nimport '../../core/port.js';\nimport '../../index.js';\nimport './a.js';",
+    'tools/trace/recorder.ts': "import { open } from 'node:fs';\nimport type { Row } from './csv.js';",
+    'tools/trace/csv.ts': "import { parse } from 'csv-parse';",
   };
   expect(check(files)).toEqual({ status: 0, faults: [] });
 });
 
 test('each import that points outward is named', () => {
   const files = {
-    'cache.ts': "import type {\n  A,\n  B,\n} from './redis/index.js';",
-    'fill/fill.ts': "import 'node:fs';",
-    'guard/guard.ts': "const zod = await import('zod');",
-    'http/proxy.ts': "export * from '../lab/run.js';",
-    'lab/run.ts': "import main from '../cli/main.js';",
-    'policy/lru.ts': "import * as clock from '../clock.js';",
-    'trace/recorder.ts': "import { read } from './csv.js';",
-    'trace/csv.ts': "import { parse } from 'csv-parse';",
+    'cache.ts': "import type {\n  A,\n  B,\n} from './adapters/redis/index.js';",
+    'core/engine.ts': "import '../fleet/member.js';",
+    'core/load/flight.ts': "import 'node:fs';",
+    'core/model/guard.ts': "import '../clock.js';",
+    'core/read.ts': "const zod = await import('zod');",
+    'adapters/ai/rag.ts': "import type { Engine } from '../../core/engine.js';",
+    'adapters/http/proxy.ts': "export * from '../ai/rag.js';",
+    'tools/lab/run.ts': "import main from '../cli/main.js';",
+    'tools/trace/recorder.ts': "import { read } from './csv.js';",
+    'tools/trace/csv.ts': "import { parse } from 'csv-parse';",
   };
   expect(check(files)).toEqual({
     status: 1,
     faults: [
-      'cache.ts imports redis/index.ts, but the core imports no adapter or tool.',
-      'fill/fill.ts imports node:fs, but the core imports no package and no module that does I/O.',
-      'guard/guard.ts imports zod, but the core imports no package and no module that does I/O.',
-      'http/proxy.ts imports lab/run.ts, but an adapter imports no tool.',
-      'lab/run.ts imports cli/main.ts, but nothing imports the command.',
-      'policy/lru.ts imports clock.ts, but a policy imports nothing outside its folder.',
-      'trace/csv.ts imports csv-parse, but the root loads no package and no adapter.',
+      'adapters/ai/rag.ts imports core/engine.ts, but an adapter imports only the public API and the port.',
+      'adapters/http/proxy.ts imports adapters/ai/rag.ts, but an adapter imports only the public API and the port.',
+      'cache.ts imports adapters/redis/index.ts, but the core imports no adapter or tool.',
+      'core/engine.ts imports fleet/member.ts, but the core imports neither the facade nor the fleet.',
+      'core/load/flight.ts imports node:fs, but the core imports no package and no module that does I/O.',
+      'core/model/guard.ts imports core/clock.ts, but core/model imports nothing outside its folder.',
+      'core/read.ts imports zod, but the core imports no package and no module that does I/O.',
+      'tools/lab/run.ts imports tools/cli/main.ts, but nothing imports the command.',
+      'tools/trace/csv.ts imports csv-parse, but the root loads no package and no adapter.',
     ],
   });
 });

@@ -3,7 +3,7 @@ import { EventEmitter, once } from 'node:events';
 import { setImmediate as nextTurn, setTimeout as sleep } from 'node:timers/promises';
 import fc from 'fast-check';
 import { expect, onTestFinished, test } from 'vitest';
-import { triggerSql } from '../../src/postgres/index.js';
+import { triggerSql } from '../../src/adapters/postgres/index.js';
 import { newSite, onRedis, SECRET, servers, until, useServers } from './site.fixture.js';
 
 useServers({ fsync: 'on' });
@@ -113,7 +113,7 @@ test('10,000 transactions among kills and restarts lose no invalidation and no a
       for (const id of inFlight) settle(id, 'killed');
     });
   };
-  const startRelay = () => spawn(process.execPath, ['dist/esm/cli/main.js', 'relay'], { env, stdio: 'ignore' });
+  const startRelay = () => spawn(process.execPath, ['dist/esm/tools/cli/main.js', 'relay'], { env, stdio: 'ignore' });
   const kills = [startWriter, startRelay, startWriter, startRelay].map(supervise);
 
   const dice = fc.sample(fc.noBias(fc.nat(ROUND - 1)), { seed: SEED, numRuns: 2000 });

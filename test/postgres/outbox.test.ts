@@ -3,8 +3,8 @@ import { drizzle } from 'drizzle-orm/node-postgres';
 import { integer, pgTable } from 'drizzle-orm/pg-core';
 import fc from 'fast-check';
 import { describe, expect, test } from 'vitest';
+import { openOutbox, schemaSql, triggerSql } from '../../src/adapters/postgres/index.js';
 import { createCache } from '../../src/index.js';
-import { openOutbox, schemaSql, triggerSql } from '../../src/postgres/index.js';
 import { bump, cached, newSite, poolOn, useServers } from './site.fixture.js';
 
 useServers();

@@ -1,7 +1,7 @@
 import fc from 'fast-check';
 import { describe, expect, onTestFinished, test, vi } from 'vitest';
-import { readRows } from '../../src/postgres/fleet.js';
-import { schemaSql } from '../../src/postgres/index.js';
+import { readRows } from '../../src/adapters/postgres/fleet.js';
+import { schemaSql } from '../../src/adapters/postgres/index.js';
 import { startPooler } from '../servers/postgres-pooler.js';
 import {
   bump,

@@ -2,9 +2,9 @@ import { spawn } from 'node:child_process';
 import { once } from 'node:events';
 import pg from 'pg';
 import { afterAll, beforeAll, onTestFinished } from 'vitest';
+import { openOutbox } from '../../src/adapters/postgres/index.js';
+import { redisStore } from '../../src/adapters/redis/index.js';
 import { createCache } from '../../src/index.js';
-import { openOutbox } from '../../src/postgres/index.js';
-import { redisStore } from '../../src/redis/index.js';
 import { type PostgresServer, startPostgres } from '../servers/postgres.js';
 import { type RedisServer, startRedis, until } from '../servers/redis.js';
 
@@ -109,7 +109,7 @@ export function gate() {
 }
 
 export function relayCommand(args: string[], env = {}) {
-  const child = spawn(process.execPath, ['dist/esm/cli/main.js', 'relay', ...args], {
+  const child = spawn(process.execPath, ['dist/esm/tools/cli/main.js', 'relay', ...args], {
     env: { ...process.env, DATABASE_URL: '', REDIS_URL: '', SAFEHIT_SECRET: SECRET, ...env },
   });
   const run = { child, stdout: '', stderr: '', exited: once(child, 'close').then(([code]) => code) };

@@ -1,7 +1,7 @@
 import { once } from 'node:events';
 import { connect, createServer } from 'node:net';
 import { describe, expect, onTestFinished, test, vi } from 'vitest';
-import { revisionEvents, triggerSql } from '../../src/postgres/index.js';
+import { revisionEvents, triggerSql } from '../../src/adapters/postgres/index.js';
 import { bump, cached, gate, newSite, onRedis, poolOn, servers, useServers } from './site.fixture.js';
 
 useServers();

@@ -1,8 +1,8 @@
 import { describe, expect, test } from 'vitest';
-import { systemClock } from '../../src/clock.js';
-import { CoherentTier } from '../../src/coherence/coherent-tier.js';
-import { urlDriver } from '../../src/redis/node-redis.js';
-import { RedisBackend } from '../../src/redis/redis-backend.js';
+import { urlDriver } from '../../src/adapters/redis/node-redis.js';
+import { RedisBackend } from '../../src/adapters/redis/redis-backend.js';
+import { systemClock } from '../../src/core/clock.js';
+import { CoherentTier } from '../../src/fleet/coherent-tier.js';
 import { until } from '../servers/redis.js';
 import { DOC, fillRedis, logKey, startFleet } from './fleet.fixture.js';
 

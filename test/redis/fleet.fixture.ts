@@ -1,6 +1,6 @@
 import type { TestContext } from 'vitest';
+import { redisStore } from '../../src/adapters/redis/index.js';
 import { createCache } from '../../src/index.js';
-import { redisStore } from '../../src/redis/index.js';
 import { type RedisOptions, startRedis, until } from '../servers/redis.js';
 import { startRelay } from '../servers/redis-relay.js';
 

@@ -1,7 +1,7 @@
 import { describe, expect, test, vi } from 'vitest';
-import { CoherentTier } from '../../src/coherence/coherent-tier.js';
-import { urlDriver } from '../../src/redis/node-redis.js';
-import { RedisBackend } from '../../src/redis/redis-backend.js';
+import { urlDriver } from '../../src/adapters/redis/node-redis.js';
+import { RedisBackend } from '../../src/adapters/redis/redis-backend.js';
+import { CoherentTier } from '../../src/fleet/coherent-tier.js';
 import { until } from '../servers/redis.js';
 import { createNode, DOC, logKey, startFleet } from './fleet.fixture.js';
 

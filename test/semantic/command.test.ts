@@ -3,13 +3,13 @@ import { existsSync, mkdtempSync, readFileSync, rmSync, writeFileSync } from 'no
 import { tmpdir } from 'node:os';
 import { join, resolve } from 'node:path';
 import { afterAll, beforeAll, expect, test } from 'vitest';
-import { supportQuestions } from '../../src/ai/semantic/semantic.fixture.js';
+import { supportQuestions } from '../../src/adapters/ai/semantic/semantic.fixture.js';
 
 const folder = mkdtempSync(join(tmpdir(), 'safehit-semantic-'));
 const read = (name) => readFileSync(join(folder, name), 'utf8');
 const write = (name, text) => writeFileSync(join(folder, name), text);
 const csv = (rows) => `text,category\n${rows.map(({ text, category }) => `${text},${category}\n`).join('')}`;
-const command = resolve('dist/esm/cli/main.js');
+const command = resolve('dist/esm/tools/cli/main.js');
 const semantic = (line) =>
   spawnSync(process.execPath, [command, 'semantic', ...line.split(' ')], { cwd: folder, encoding: 'utf8' });
 const evaluate = (line) => JSON.parse(semantic(`evaluate ${line} --json`).stdout);

@@ -1,8 +1,8 @@
 import { afterAll, beforeAll, expect, test } from 'vitest';
-import { defineSemantic } from '../../src/ai/semantic/index.js';
-import { openGate } from '../../src/ai/semantic/semantic.fixture.js';
+import { defineSemantic } from '../../src/adapters/ai/semantic/index.js';
+import { openGate } from '../../src/adapters/ai/semantic/semantic.fixture.js';
+import { redisStore } from '../../src/adapters/redis/index.js';
 import { createCache } from '../../src/index.js';
-import { redisStore } from '../../src/redis/index.js';
 import { startRedis, until } from '../servers/redis.js';
 
 const STORED = 'How do I renew my licence?';

@@ -1,14 +1,14 @@
 // One suite for both backends: what the simulation proves holds only as far as its server behaves like Redis.
 import fc from 'fast-check';
 import { afterAll, beforeAll, describe, expect, test } from 'vitest';
-import { systemClock } from '../../src/clock.js';
-import { headOf } from '../../src/coherence/backend.js';
-import { SHAPES } from '../../src/invalidation/tags.js';
-import { KeyNames } from '../../src/redis/key-names.js';
-import { urlDriver } from '../../src/redis/node-redis.js';
-import { RedisBackend } from '../../src/redis/redis-backend.js';
-import { SimulatedServer } from '../../src/simulation/server.js';
-import { simulatedBackend } from '../../src/simulation/store.js';
+import { KeyNames } from '../../src/adapters/redis/key-names.js';
+import { urlDriver } from '../../src/adapters/redis/node-redis.js';
+import { RedisBackend } from '../../src/adapters/redis/redis-backend.js';
+import { systemClock } from '../../src/core/clock.js';
+import { SHAPES } from '../../src/core/model/tags.js';
+import { headOf } from '../../src/fleet/backend.js';
+import { SimulatedServer } from '../../src/tools/simulation/server.js';
+import { simulatedBackend } from '../../src/tools/simulation/store.js';
 import { startRedis, until } from '../servers/redis.js';
 
 let redis;

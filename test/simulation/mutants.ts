@@ -1,9 +1,10 @@
 // Each takes one guard out, from outside, and returns a function that puts it back.
-import { EpochWatch } from '../../dist/esm/coherence/epoch-watch.js';
-import { Fills } from '../../dist/esm/coherence/fills.js';
-import { Member } from '../../dist/esm/coherence/member.js';
-import { Load } from '../../dist/esm/fill/load.js';
-import { SimulatedServer } from '../../dist/esm/simulation/server.js';
+
+import { Load } from '../../dist/esm/core/load/load.js';
+import { EpochWatch } from '../../dist/esm/fleet/epoch-watch.js';
+import { Fills } from '../../dist/esm/fleet/fills.js';
+import { Member } from '../../dist/esm/fleet/member.js';
+import { SimulatedServer } from '../../dist/esm/tools/simulation/server.js';
 
 function replace({ prototype }, method, makeReplacement) {
   const original = prototype[method];

@@ -1,5 +1,5 @@
 // One simulated process: a clock that drifts and can be frozen or stopped, and a faulty wire to the server.
-import type { Clock } from '../../dist/esm/clock.js';
+import type { Clock } from '../../dist/esm/core/clock.js';
 
 export class Process implements Clock {
   alive = true;

@@ -1,8 +1,8 @@
 // One seeded run: production engines on a simulated server, under faults, judged by what a user could observe.
 import { createCache } from '../../dist/esm/index.js';
-import { SimulatedServer } from '../../dist/esm/simulation/server.js';
-import { simulatedStore } from '../../dist/esm/simulation/store.js';
 import { VirtualClock } from '../../dist/esm/testing/index.js';
+import { SimulatedServer } from '../../dist/esm/tools/simulation/server.js';
+import { simulatedStore } from '../../dist/esm/tools/simulation/store.js';
 import { Process } from './process.js';
 
 const [TTL, REVALIDATE, IF_ERROR] = [4000, 1000, 3000];

@@ -6,7 +6,7 @@ import pg from 'pg';
 import { createCache } from 'safehit';
 import { openOutbox } from 'safehit/postgres';
 import { redisStore } from 'safehit/redis';
-import { systemClock } from '../../dist/esm/clock.js';
+import { systemClock } from '../../dist/esm/core/clock.js';
 
 const { redisUrl, postgresUrl, floorsPath, rows } = JSON.parse(process.argv[2]);
 const totals = { reads: 0, failures: {}, writes: 0, unsafe: 0, hung: 0, unhandled: 0, stallMs: 0 };

@@ -6,7 +6,7 @@ import { expect, onTestFinished } from 'vitest';
 
 /** Runs the built command, with `input` as its standard input. */
 export function trace(args: readonly string[], input: string | Buffer = '') {
-  return spawnSync(process.execPath, ['dist/esm/cli/main.js', 'trace', ...args], { input, encoding: 'utf8' });
+  return spawnSync(process.execPath, ['dist/esm/tools/cli/main.js', 'trace', ...args], { input, encoding: 'utf8' });
 }
 
 export function traceJson(args: readonly string[], input?: string | Buffer) {

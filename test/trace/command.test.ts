@@ -2,7 +2,7 @@ import { readFileSync } from 'node:fs';
 import { pathToFileURL } from 'node:url';
 import { gzipSync } from 'node:zlib';
 import { expect, onTestFinished, test } from 'vitest';
-import { skewedKeys } from '../../src/trace/trace.fixture.js';
+import { skewedKeys } from '../../src/tools/trace/trace.fixture.js';
 import { launchBrowser } from '../servers/browser.js';
 import { scratchFile, trace, traceJson } from './command.fixture.js';
 

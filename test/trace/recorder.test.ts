@@ -1,7 +1,7 @@
 import { expect, onTestFinished, test } from 'vitest';
 import { createCache, recordTrace } from '../../src/index.js';
 import { VirtualClock } from '../../src/testing/index.js';
-import { skewedKeys } from '../../src/trace/trace.fixture.js';
+import { skewedKeys } from '../../src/tools/trace/trace.fixture.js';
 import { trace, traceJson } from './command.fixture.js';
 
 function service(options) {

@@ -1,0 +1,65 @@
+// Whose account a model of the AI SDK calls, and what the model itself adds to a call. The SDK tells middleware neither.
+
+import { Unencodable } from '../../../core/port.js';
+import type { Clock } from '../../../index.js';
+import { digestOf } from '../digest.js';
+import { identifyingHeaders } from './headers.js';
+import { type Fields, fields } from './json.js';
+import { type HeaderRecord, type SdkModel, toHeaders } from './sdk.js';
+
+export class Accounts {
+  private readonly tokens = new WeakMap<object, string>();
+
+  constructor(
+    private readonly clock: Clock,
+    /** The user's word that all these models call one account. */
+    private readonly declared: string | undefined,
+  ) {}
+
+  /**
+   * By convention a provider keeps its endpoint and headers in the model's `config`. Where they are not there, or a
+   * `fetch` of its own may sign the request, that very object is the identity, so only calls through it share.
+   */
+  async identify(model: SdkModel): Promise<unknown[]> {
+    const config = fields(fields(model).config);
+    const locate = config.url ?? config.baseURL ?? config.baseUrl;
+    const endpoint: unknown = typeof locate === 'function' ? locate({ path: '', modelId: model.modelId }) : locate;
+    const headers: unknown = await (typeof config.headers === 'function' ? config.headers() : config.headers);
+    const visible = typeof endpoint === 'string' && headers !== undefined;
+    const hidden = visible ? (config.fetch as object | undefined) : model;
+    return [
+      model.provider,
+      model.modelId,
+      visible ? [endpoint, identifyingHeaders(toHeaders(headers as HeaderRecord))] : null,
+      this.declared ?? (hidden && this.tokenOf(hidden)),
+      fields(model).settings,
+      dataOf(config),
+      // Code that rewrites the request cannot be compared, whoever's account it is.
+      typeof config.transformRequestBody === 'function' && this.tokenOf(config.transformRequestBody),
+    ];
+  }
+
+  private tokenOf(holder: object): string {
+    const token = this.tokens.get(holder) ?? this.clock.token();
+    this.tokens.set(holder, token);
+    return token;
+  }
+}
+
+/** The parameters that a model was made with, which it sends along with each call's. */
+export function builtInParameters(model: SdkModel): Fields[] {
+  const { settings, config } = fields(model);
+  return [settings, fields(settings).extraBody, fields(config).extraBody].map(fields);
+}
+
+/** Digests of the members of a `config` that are data. Its code, such as a schema for errors, is made anew each time. */
+function dataOf({ headers, ...config }: Fields): [name: string, digest: string][] {
+  return Object.entries(config).flatMap(([name, value]): [string, string][] => {
+    try {
+      return value === undefined || typeof value === 'function' ? [] : [[name, digestOf(value)]];
+    } catch (error) {
+      if (error instanceof Unencodable) return [];
+      throw error;
+    }
+  });
+}

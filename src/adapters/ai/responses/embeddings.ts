@@ -1,0 +1,102 @@
+// Embeddings on the engine: one entry per input, and one call to the provider for whatever a batch missed.
+
+import type { MaybePromise } from '../../../core/port.js';
+import type { Definition, Revisions } from '../../../index.js';
+import { digestOf } from '../digest.js';
+import type { RequestArgs, Who } from '../scope.js';
+import type { ModelBypassReason } from './options.js';
+import type { Stalls } from './stalls.js';
+import { HIT, MISS, PARTIAL } from './status.js';
+
+/** A text, or its token ids. */
+export type Input = string | readonly number[];
+
+interface Stored<Vector> {
+  readonly vector: Vector;
+  readonly tokens: number;
+}
+
+export interface EmbeddingRequest<Vector> {
+  readonly who: Who;
+  /** The digest of everything but the inputs. */
+  readonly settings: string;
+  readonly inputs: readonly Input[];
+  readonly signal: AbortSignal | undefined;
+  /** One vector per input, in order; `undefined` if the provider's answer cannot be split by input. */
+  send(inputs: Input[], signal: AbortSignal): Promise<{ vectors: readonly Vector[]; tokens: number } | undefined>;
+}
+
+export interface Embedded<Vector> {
+  readonly vectors: Vector[];
+  /** What the provider charged for this call. */
+  readonly tokens: number;
+  readonly tokensSaved: number;
+  readonly status: string;
+}
+
+export type EmbeddingDefinition = Definition<RequestArgs, unknown, EmbeddingCall<unknown>>;
+
+/** Says whose batch failed, since it fails every call that shares one of its inputs. */
+class BatchFailure {
+  constructor(
+    readonly call: unknown,
+    readonly outcome: { readonly error: unknown } | 'unreadable',
+  ) {}
+}
+
+/** One caller's batch. It is the context of its reads. */
+export class EmbeddingCall<Vector> {
+  private readonly inputs = new Map<string, Input>();
+  private revisions: MaybePromise<Revisions> | undefined = undefined;
+  private sent = 0;
+  private tokens = 0;
+
+  constructor(private readonly request: EmbeddingRequest<Vector>) {}
+
+  /** The vectors, or why the caller must send its request as it stands. */
+  async run(definition: EmbeddingDefinition, stalls: Stalls): Promise<Embedded<Vector> | ModelBypassReason> {
+    const { who, settings, inputs, signal } = this.request;
+    const argsList = inputs.map((input) => {
+      const args = stalls.keyFor(who, digestOf([settings, input]));
+      this.inputs.set(args.request, input);
+      return args;
+    });
+    try {
+      const stored = (await definition.getMany(argsList, { signal, context: this })) as Stored<Vector>[];
+      const worth = stored.reduce((sum, { tokens }) => sum + tokens, 0);
+      return {
+        vectors: stored.map(({ vector }) => vector),
+        tokens: this.tokens,
+        tokensSaved: Math.max(0, worth - this.tokens),
+        status: this.sent === 0 ? HIT : this.sent < this.inputs.size ? PARTIAL : MISS,
+      };
+    } catch (error) {
+      if (signal?.aborted) stalls.gaveUpOn(argsList);
+      if (!(error instanceof BatchFailure)) throw error;
+      // The input at fault may be one that this caller never sent.
+      if (error.call !== this) return 'shared-batch-failed';
+      if (error.outcome === 'unreadable') return 'unreadable';
+      throw error.outcome.error;
+    }
+  }
+
+  /** The authority is asked once for all inputs, and once more after each call to the provider. */
+  askOnce(ask: (who: Who) => MaybePromise<Revisions>): MaybePromise<Revisions> {
+    this.revisions ??= ask(this.request.who);
+    return this.revisions;
+  }
+
+  async load(argsList: readonly RequestArgs[], signal: AbortSignal): Promise<Stored<Vector>[]> {
+    const inputs = argsList.map(({ request }) => this.inputs.get(request) as Input);
+    const answer = await this.request.send(inputs, signal).catch((error: unknown) => {
+      throw new BatchFailure(this, { error });
+    });
+    if (answer?.vectors.length !== inputs.length) throw new BatchFailure(this, 'unreadable');
+    this.revisions = undefined;
+    this.sent += inputs.length;
+    this.tokens += answer.tokens;
+    // Providers count tokens per call, so each input gets a share by its length.
+    const perUnit = answer.tokens / (inputs.reduce((sum, input) => sum + input.length, 0) || 1);
+    return answer.vectors.map((vector, index) => ({ vector, tokens: inputs[index].length * perUnit }));
+  }
+}

@@ -1,0 +1,60 @@
+import type { MaybePromise } from '../../../core/port.js';
+import type {
+  DefinitionStats,
+  Duration,
+  InvalidateOptions,
+  Receipt,
+  Revisions,
+  Scope,
+  ScopeId,
+} from '../../../index.js';
+import type { ScopeArgs } from '../scope.js';
+
+/** What `modelFetch` and `modelMiddleware` both take. */
+export interface ModelCacheOptions<S extends Scope> {
+  /** Names two definitions: `name` for answers and `name:embeddings`. */
+  name: string;
+  scope: S;
+  ttl: Duration;
+  /**
+   * What to do with a request whose `temperature` is not 0. `'bypass'`, the default, draws a new sample every time.
+   * `'reuse'` accepts that the first sample is every later caller's answer.
+   */
+  sampling?: 'bypass' | 'reuse';
+  /** What shapes answers and is not in the request, such as the model behind an alias. Asked on every call. */
+  revisions?: (scope: ScopeArgs<S>) => MaybePromise<Revisions>;
+  /** Tags to invalidate a scope's entries by. */
+  tags?: (scope: ScopeArgs<S>) => readonly string[];
+  /** `false` keeps answers and embeddings out of the store. */
+  shared?: boolean;
+}
+
+export const MODEL_CACHE_OPTIONS = ['name', 'scope', 'ttl', 'sampling', 'revisions', 'tags', 'shared'];
+
+/** Why a call went straight to the provider. */
+export type ModelBypassReason =
+  | 'sampled'
+  | 'server-state'
+  | 'hosted-tool'
+  | 'remote-content'
+  | 'batch-dependent'
+  | 'requested'
+  | 'unreadable'
+  | 'shared-batch-failed';
+
+export interface ModelCacheStats {
+  /** Tokens that hits and shared calls did not spend, by the provider's own counts. */
+  tokensSaved: { input: number; output: number; embedding: number };
+  bypasses: Partial<Record<ModelBypassReason, number>>;
+  answers: DefinitionStats;
+  /** Each input is one request. */
+  embeddings: DefinitionStats;
+}
+
+/** A function from a scope to `T`, with the controls of the cache behind it. */
+export interface ModelCache<S extends Scope, T> {
+  (...scope: S extends 'public' ? [scope?: Record<string, never>] : [scope: ScopeArgs<S>]): T;
+  stats(): ModelCacheStats;
+  /** Invalidates all answers and embeddings, or one tenant's. */
+  invalidateAll(target?: { tenant: ScopeId }, options?: InvalidateOptions): Promise<Receipt>;
+}

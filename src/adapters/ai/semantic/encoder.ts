@@ -1,0 +1,59 @@
+import type { Clock } from '../../../index.js';
+import { type Embedder, embedAll, embedderMismatch, type Fingerprint, matchesProbes, PROBES } from './embedder.js';
+import { semanticError } from './errors.js';
+import type { Vector } from './search/vector.js';
+
+/** A provider can put another model behind the same name at any time. */
+const PROBE_EVERY_MS = 60_000;
+const CALL_TIMEOUT_MS = 10_000;
+/** After a failure, reads go straight to the origin for this long. */
+const REST_MS = 5000;
+
+/** The user's embedder in production: with a deadline, a rest after failure, and proof that it is still the same one. */
+export class Encoder {
+  errors = 0;
+  private probedAt = Number.NEGATIVE_INFINITY;
+  private failure: { readonly error: unknown; readonly until: number } | undefined;
+
+  constructor(
+    private readonly embedder: Embedder,
+    private readonly fingerprint: Fingerprint,
+    private readonly clock: Clock,
+    private readonly onChanged: () => void,
+  ) {}
+
+  async encode(texts: readonly string[]): Promise<Vector[]> {
+    const now = this.clock.now();
+    if (this.failure !== undefined && now < this.failure.until) throw this.failure.error;
+    const probes = now - this.probedAt >= PROBE_EVERY_MS ? PROBES : [];
+    try {
+      const vectors = await this.callWithDeadline([...probes, ...texts]);
+      const sameWidth = vectors[0].values.length === this.fingerprint.probes[0].length;
+      if (!sameWidth || (probes.length > 0 && !matchesProbes(this.fingerprint, vectors))) {
+        this.probedAt = Number.NEGATIVE_INFINITY;
+        this.onChanged();
+        throw embedderMismatch('the same texts now give other vectors');
+      }
+      if (probes.length > 0) this.probedAt = now;
+      return vectors.slice(probes.length);
+    } catch (error) {
+      this.errors++;
+      this.failure = { error, until: this.clock.now() + REST_MS };
+      throw error;
+    }
+  }
+
+  private callWithDeadline(texts: readonly string[]): Promise<Vector[]> {
+    return new Promise((resolve, reject) => {
+      const controller = new AbortController();
+      const giveUp = (): void => {
+        controller.abort(semanticError('SAFEHIT_INVALID_EMBEDDING', `The embedder took over ${CALL_TIMEOUT_MS} ms.`));
+        reject(controller.signal.reason);
+      };
+      const timer = this.clock.after(CALL_TIMEOUT_MS, giveUp, 'background');
+      embedAll(this.embedder, texts, controller.signal)
+        .then(resolve, reject)
+        .finally(() => timer.cancel());
+    });
+  }
+}

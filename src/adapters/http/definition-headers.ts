@@ -1,0 +1,123 @@
+// Response fields that follow from a definition.
+import {
+  type Args,
+  canonical,
+  checkTags,
+  coreOf,
+  invalidOption,
+  MAX_TAGS_PER_ENTRY,
+  type Parts,
+} from '../../core/port.js';
+import type { Decision, Definition, Revisions } from '../../index.js';
+import { digest } from './rules/fields.js';
+import { normalHost } from './rules/request.js';
+import { encodeTag, isForCdn, tagOfUrl } from './rules/tags.js';
+import { listsEtag } from './rules/validation.js';
+
+type Described<A> = Pick<Definition<A, unknown, never>, 'contract' | 'keyHash'>;
+
+/**
+ * A definition's freshness as `Cache-Control`. With the decision of the read, time that the value has already spent
+ * in this cache comes off, so that the two ages do not add up.
+ *
+ * A definition that is scoped, or has `authorize`, gives `private, no-cache`: a browser cannot tell its users apart.
+ * One with `revisions` gives `no-cache`, since no other cache can ask the authority.
+ *
+ * @example
+ * const answer = await catalog.getDetailed({ id });
+ * res.setHeader('cache-control', cacheControl(catalog, answer)); // public, max-age=540, stale-if-error=3600
+ */
+export function cacheControl<A>(
+  definition: Described<A>,
+  decision?: Pick<Decision, 'freshForMs' | 'notStored'>,
+): string {
+  const { schema, authorize, revisions, ttl, staleWhileRevalidate, staleIfError } = coreOf(
+    definition,
+    'cacheControl',
+  ).contract;
+  if (schema.scope !== 'public' || authorize !== undefined) return 'private, no-cache';
+  if (decision?.notStored?.reason === 'declined') return 'no-store';
+  if (revisions !== undefined) return 'public, no-cache';
+  const outdated = ['invalidated', 'origin-lag', 'invalid', 'nested-not-stored'].includes(
+    decision?.notStored?.reason ?? '',
+  );
+  if (outdated) return 'no-store';
+  const left = decision?.freshForMs ?? ttl;
+  const seconds = (ms: number): number => Math.max(0, Math.floor(ms / 1000));
+  const windows = Object.entries({ 'stale-while-revalidate': staleWhileRevalidate, 'stale-if-error': staleIfError })
+    .map(([name, ms]) => [name, seconds(ms + Math.min(0, left))] as const)
+    .filter(([, length]) => length > 0);
+  return ['public', `max-age=${seconds(left)}`, ...windows.map(([name, length]) => `${name}=${length}`)].join(', ');
+}
+
+/**
+ * A weak `ETag` for one identity at one revision. It covers the tenant and principal, so one user's tag never
+ * validates another's page, and the definition's version.
+ *
+ * @example
+ * const etag = revisionEtag(documents, args, await authority.current(args.tenant, args.id));
+ * if (isNotModified(req.headers['if-none-match'], etag)) return res.writeHead(304, { etag }).end();
+ */
+export function revisionEtag<A>(definition: Described<A>, args: NoInfer<A>, revision: Revisions): string {
+  const { schema } = coreOf(definition, 'revisionEtag').contract;
+  let text: string | undefined;
+  try {
+    if (revision !== undefined) text = canonical(revision, Number.POSITIVE_INFINITY);
+  } catch {
+    // Reported below, without the value.
+  }
+  if (text === undefined) throw invalidOption('revisionEtag: the revision', 'plain data, such as a number or a string');
+  return `W/"${digest(`${schema.identity(partsOf(definition, args, 'revisionEtag'))}\n${text}`)}"`;
+}
+
+/**
+ * Whether a request's `If-None-Match` names `etag`, so that a 304 can be sent before anything is loaded.
+ *
+ * @example
+ * if (isNotModified(request.headers.get('if-none-match'), etag)) return new Response(null, { status: 304 });
+ */
+export function isNotModified(ifNoneMatch: string | null | undefined, etag: string): boolean {
+  return typeof ifNoneMatch === 'string' && listsEtag(ifNoneMatch, etag);
+}
+
+/**
+ * A `Cache-Tag` value with which invalidating this identity, its definition, its tenant or one of its declared `tags`
+ * also drops the response, here and through `purgeOnInvalidate`. It spells out the resource's fields.
+ *
+ * @example
+ * res.setHeader('cache-tag', cacheTags(catalog, { id }));
+ */
+export function cacheTags<A>(definition: Described<A>, args: NoInfer<A>): string {
+  const { contract, shelf } = coreOf(definition, 'cacheTags');
+  const { schema } = contract;
+  const { implied } = shelf;
+  const parts = partsOf(definition, args, 'cacheTags');
+  const declared = contract.tags?.(schema.args(parts)) ?? [];
+  checkTags(declared, MAX_TAGS_PER_ENTRY, `${schema.name}: tags`);
+  const shared = implied.partition(schema.scope === 'public' ? undefined : parts[0]);
+  return [implied.resource(parts), ...implied.own(parts), ...shared, ...declared]
+    .filter(isForCdn)
+    .map(encodeTag)
+    .join(',');
+}
+
+/**
+ * The tag of every stored response for a URL, whatever its scheme, scope or variant.
+ *
+ * @example
+ * await cache.invalidate({ tags: [urlTag('https://shop.example/catalog?page=2')] });
+ */
+export function urlTag(url: string | URL): string {
+  if (!/^https?:/i.test(String(url)) || !URL.canParse(String(url))) {
+    throw invalidOption('urlTag: the URL', 'an absolute http or https URL');
+  }
+  const { host, href, protocol } = new URL(url);
+  return tagOfUrl(normalHost(host), href.slice(href.indexOf('/', protocol.length + 2)).split('#', 1)[0]);
+}
+
+function partsOf(definition: unknown, args: unknown, where: string): Parts {
+  const { schema } = coreOf(definition, where).contract;
+  const parts = schema.read(args as Args);
+  schema.check(parts);
+  return parts;
+}

@@ -1,0 +1,226 @@
+import { EventEmitter } from 'node:events';
+import type { OutgoingHttpHeader, OutgoingHttpHeaders, ServerResponse } from 'node:http';
+import { PassThrough } from 'node:stream';
+import { SafehitError } from '../../../index.js';
+import type { OriginResponse } from '../origin.js';
+import { type Message, NO_BYTES } from '../rules/answers.js';
+import { governsCaching, hasNoBody, headOf, type ResponseHead } from '../rules/fields.js';
+import { isSafe } from '../rules/request.js';
+import { type Outlet, send } from './messages.js';
+
+type Method<T> = (...args: never[]) => T;
+type Chunk = string | Uint8Array;
+type Done = (error?: Error | null) => void;
+type HeadFields = OutgoingHttpHeaders | OutgoingHttpHeader[];
+
+const CAPTURE = Symbol('safehit.capture');
+
+/**
+ * Takes what a handler writes to a response, so that the cache decides what the client gets: that, a stored response
+ * that a 304 confirmed, or a stale one in place of an error. To the handler the response behaves as usual.
+ */
+export class Capture {
+  /** The same getters for every response, which keeps their shape one that Node's own code has been compiled for. */
+  private static readonly views: PropertyDescriptorMap = {
+    headersSent: Capture.view('headersSent', (capture) => capture.head !== undefined),
+    writableEnded: Capture.view('writableEnded', (capture) => capture.ended),
+  };
+
+  private static view(name: string, toHandler: (capture: Capture) => boolean): PropertyDescriptor {
+    return {
+      configurable: true,
+      get(this: { [CAPTURE]: Capture }): boolean {
+        const capture = this[CAPTURE];
+        return Reflect.get(Object.getPrototypeOf(this), name, this) || (!capture.sending && toHandler(capture));
+      },
+    };
+  }
+
+  readonly response: Promise<OriginResponse>;
+  private resolve!: (response: OriginResponse) => void;
+  private reject!: (error: Error) => void;
+  private sent!: (withCookie: boolean) => void;
+  private readonly outlet: Outlet;
+  /** The fields that earlier middleware had set. */
+  private readonly earlier: OutgoingHttpHeaders;
+  private head: ResponseHead | undefined;
+  private stream: PassThrough | undefined;
+  private ended = false;
+  private sending = false;
+  private relayingDrain = false;
+
+  constructor(private readonly res: ServerResponse) {
+    this.earlier = structuredClone(res.getHeaders());
+    this.outlet = this.takeOver();
+    const lateCookie = new Promise<boolean>((resolve) => {
+      this.sent = resolve;
+    });
+    this.response = new Promise((resolve, reject) => {
+      this.resolve = (response) => resolve({ ...response, lateCookie });
+      this.reject = reject;
+    });
+    res.once('close', () => this.loseClient());
+  }
+
+  /** Sends the cache's answer in place of what the handler wrote. */
+  deliver(message: Message): void {
+    const { res, earlier } = this;
+    for (const name of res.getHeaderNames()) {
+      if (name in earlier && !governsCaching(name)) continue;
+      // Removing these would also switch off Node's own.
+      if (name !== 'date' && name !== 'connection') res.removeHeader(name);
+    }
+    send(res, message, this.outlet);
+    this.sent(res.hasHeader('set-cookie'));
+    // A stale response stood in for a handler that is still at work, and that must not fail when it sets a field.
+    if (this.head === undefined)
+      Object.assign(res, { setHeader: () => res, appendHeader: () => res, removeHeader() {} });
+  }
+
+  private loseClient(): void {
+    // A write goes on without its client, and must invalidate when it is done, not before.
+    if (this.ended || !isSafe(this.res.req.method ?? 'GET')) return;
+    this.stream?.destroy(clientGone());
+    this.reject(clientGone());
+  }
+
+  private takeOver(): Outlet {
+    const res = Object.assign(this.res, { [CAPTURE]: this as Capture });
+    const { writeHead, write, end, flushHeaders, on } = res;
+    Object.defineProperties(res, Capture.views);
+    // While the cache sends, earlier middleware and Node itself must find the response as it really is.
+    const call = <T>(method: Method<T>, ...args: unknown[]): T => {
+      const [sending, top] = [this.sending, res[CAPTURE]];
+      this.sending = true;
+      res[CAPTURE] = this;
+      try {
+        return Reflect.apply(method, res, args);
+      } finally {
+        this.sending = sending;
+        res[CAPTURE] = top;
+      }
+    };
+    const divert = <A extends unknown[]>(method: Method<unknown>, to: (...args: A) => unknown) => {
+      return (...args: A) => (this.sending ? Reflect.apply(method, res, args) : to(...args));
+    };
+    Object.assign(res, {
+      writeHead: divert(writeHead, (status: number, text?: string | HeadFields, fields?: HeadFields) =>
+        typeof text === 'string'
+          ? this.writeHead(status, text, fields)
+          : this.writeHead(status, undefined, fields ?? text),
+      ),
+      flushHeaders: divert(flushHeaders, () => void this.open()),
+      // Session middleware calls this whenever Node has not yet made the head, as it has not under a capture.
+      _implicitHeader: () => this.implicitHead(),
+      write: divert(write, (chunk: Chunk, encoding?: BufferEncoding | Done, done?: Done) =>
+        typeof encoding === 'function' ? this.write(chunk, undefined, encoding) : this.write(chunk, encoding, done),
+      ),
+      end: divert(end, (...args: unknown[]) => this.end(args)),
+      // Compression middleware diverts these listeners to its own stream, whose pace is not the handler's.
+      on: divert(on, (event: string, listener: () => void) =>
+        (event === 'drain' ? EventEmitter.prototype.on : on).call(res, event, listener),
+      ),
+    });
+    return {
+      writeHead: (status, fields) => call(writeHead, status, fields),
+      write: (chunk) => call(write, chunk),
+      end: (chunk) => call(end, chunk),
+      flushHeaders: () => call(flushHeaders),
+      on: (event, listener) => call(on, event, () => this.relayingDrain || listener()),
+    };
+  }
+
+  private writeHead(status: number, text: string | undefined, fields: HeadFields | undefined): ServerResponse {
+    const { res } = this;
+    if (this.head !== undefined)
+      throw Object.assign(new Error('The head was already written.'), { code: 'ERR_HTTP_HEADERS_SENT' });
+    if (!(status >= 100 && status <= 999)) throw new RangeError(`Invalid status code: ${status}`);
+    if (Array.isArray(fields)) setLines(res, fields);
+    else for (const [name, value] of Object.entries(fields ?? {})) res.setHeader(name, value as OutgoingHttpHeader);
+    res.statusCode = status;
+    const statusText = text ?? (res.req.httpVersionMajor > 1 ? '' : res.statusMessage) ?? '';
+    // As in Node, it waits for the body or a flush: a write may set its head first and do its work afterwards.
+    this.head = headOf(Number(status), statusText, this.handlersLines());
+    return res;
+  }
+
+  /** Leaves out what earlier middleware set, such as a request id: it sets that again for every request. */
+  private *handlersLines(): Iterable<[string, string]> {
+    for (const [name, value] of Object.entries(this.res.getHeaders())) {
+      if (name in this.earlier && String(this.earlier[name]) === String(value) && !governsCaching(name)) continue;
+      for (const line of [value].flat()) yield [name, String(line)];
+    }
+  }
+
+  /** Through the response, so that later middleware that hooks `writeHead` adds its fields first. */
+  private implicitHead(): void {
+    if (this.head === undefined) this.res.writeHead(this.res.statusCode);
+  }
+
+  private open(): PassThrough {
+    this.implicitHead();
+    if (this.stream !== undefined) return this.stream;
+    const stream = new PassThrough();
+    const drain = (): void => {
+      this.relayingDrain = true;
+      this.res.emit('drain');
+      this.relayingDrain = false;
+    };
+    this.stream = stream.on('drain', drain).on('error', () => {});
+    if (this.head !== undefined) this.resolve({ ...this.head, body: stream });
+    return stream;
+  }
+
+  private write(chunk: Chunk, encoding: BufferEncoding | undefined, done: Done | undefined): boolean {
+    const stream = this.open();
+    if (!stream.destroyed && !this.ended) return stream.write(copyOf(chunk, encoding), done);
+    if (done) queueMicrotask(done);
+    return true;
+  }
+
+  private end(args: unknown[]): ServerResponse {
+    const { res } = this;
+    const done = args.find((arg): arg is Done => typeof arg === 'function');
+    const [chunk, encoding] = args.filter((arg) => arg !== done) as [Chunk | null | undefined, BufferEncoding?];
+    if (done) res.once('finish', done);
+    if (this.ended) return res;
+    const last = typeof chunk === 'string' ? Buffer.from(chunk, encoding) : (chunk ?? NO_BYTES);
+    if (!(last instanceof Uint8Array)) throw new TypeError('A response body must be a string or bytes.');
+    this.implicitHead();
+    // A handler can learn of a broken connection before `close` is emitted, and then ends its body early.
+    if (res.destroyed || res.req.socket?.destroyed) this.loseClient();
+    this.ended = true;
+    if (this.stream !== undefined) this.stream.end(last);
+    else if (this.head !== undefined) this.resolve({ ...measured(this.head, last, res), body: last });
+    return res;
+  }
+}
+
+export function clientGone(): Error {
+  return new SafehitError('SAFEHIT_HTTP_CLIENT_GONE', 'The connection closed before the response was complete.');
+}
+
+/** A handler may fill its buffer again once a write has called back. */
+function copyOf(chunk: Chunk, encoding: BufferEncoding | undefined): Buffer {
+  return typeof chunk === 'string' ? Buffer.from(chunk, encoding) : Buffer.from(chunk);
+}
+
+/** Node gives a body that comes in one piece its length. */
+function measured(head: ResponseHead, body: Uint8Array, res: ServerResponse): ResponseHead {
+  const { status, fields } = head;
+  if (hasNoBody(status) || res.req.method === 'HEAD' || 'transfer-encoding' in fields || 'trailer' in fields)
+    return head;
+  return { ...head, fields: { 'content-length': String(body.length), ...fields } };
+}
+
+/** `writeHead` takes `[name, value, ...]` or `[[name, value], ...]`, in which a name may repeat. */
+function setLines(res: ServerResponse, list: OutgoingHttpHeader[]): void {
+  const flat = Array.isArray(list[0]) ? list.flat() : list;
+  const seen = new Set<string>();
+  for (let i = 0; i < flat.length; i += 2) {
+    const name = String(flat[i]).toLowerCase();
+    const before = seen.has(name) ? [res.getHeader(name) ?? []] : [];
+    res.setHeader(name, [...before, flat[i + 1]].flat().map(String));
+    seen.add(name);
+  }
+}

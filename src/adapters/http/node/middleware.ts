@@ -1,0 +1,131 @@
+import type { IncomingMessage, ServerResponse } from 'node:http';
+import { finished, Readable } from 'node:stream';
+import type { Cache } from '../../../index.js';
+import { type MiddlewareOptions, openRoute, PUBLIC } from '../options.js';
+import type { Origin, OriginResponse } from '../origin.js';
+import type { ResponseCache } from '../response-cache.js';
+import { generated, type Message } from '../rules/answers.js';
+import type { Audience, CacheRequest } from '../rules/request.js';
+import { applyChanges, type FieldChanges } from '../rules/validation.js';
+import { Capture, clientGone } from './capture.js';
+import { sendHit } from './hit.js';
+import { requestOf, send } from './messages.js';
+import { claim, refresherFor, replayOf } from './replay.js';
+
+/** The parts of Fastify's request and reply that the cache uses. */
+export interface FastifyRequestLike {
+  readonly raw: IncomingMessage;
+}
+export interface FastifyReplyLike {
+  readonly raw: ServerResponse;
+  hijack(): unknown;
+  getHeaders(): Record<string, number | string | string[] | undefined>;
+}
+
+/** What differs between frameworks on `node:http`, for one request. */
+interface Passage {
+  readonly req: IncomingMessage;
+  readonly res: ServerResponse;
+  /** Runs the handler. */
+  next(): void;
+  /** Answers without the handler. */
+  answer(message: Message): void;
+}
+
+/**
+ * Caches responses in front of a `node:http` or Express handler. It stores only what the handler gives a lifetime, and
+ * shares the answer to a request with credentials only if that says `public` or `s-maxage`. Put it after authentication.
+ *
+ * @example
+ * app.use(authenticate);
+ * app.use('/catalog', cacheMiddleware(cache));
+ * app.use('/me', cacheMiddleware<Authenticated>(cache, {
+ *   scope: 'principal', tenant: (req) => req.user.tenant, principal: (req) => req.user.id,
+ * }));
+ */
+export function cacheMiddleware<R extends IncomingMessage = IncomingMessage>(
+  cache: Cache,
+  options: MiddlewareOptions<[R]> = {},
+): (req: R, res: ServerResponse, next: () => void) => void {
+  const { responses, audienceOf } = openRoute(cache, options, 'cacheMiddleware');
+  return (req, res, next) => {
+    const audience = audienceOf(req);
+    const request = requestOf(req, targetOf(req), audience ?? PUBLIC);
+    const hit = audience === undefined || replayOf(req, responses) ? undefined : responses.hit(request);
+    if (hit !== undefined) sendHit(res, hit);
+    else handle(responses, request, audience, { req, res, next, answer: (message) => send(res, message) });
+  };
+}
+
+/**
+ * The same as `cacheMiddleware`, as a Fastify `preHandler`. List it last, after authentication. A stored response
+ * is what `onSend` hooks made of it, so they do not run again for a hit.
+ *
+ * @example
+ * app.get('/catalog', { preHandler: [authenticate, fastifyCache(cache)] }, handler);
+ */
+export function fastifyCache<R extends FastifyRequestLike = FastifyRequestLike>(
+  cache: Cache,
+  options: MiddlewareOptions<[R]> = {},
+): (request: NoInfer<R>, reply: FastifyReplyLike, done: () => void) => void {
+  const { responses, audienceOf } = openRoute(cache, options, 'fastifyCache');
+  return (incoming, reply, done) => {
+    const req = incoming.raw;
+    const audience = audienceOf(incoming);
+    const request = requestOf(req, targetOf(req), audience ?? PUBLIC);
+    const hit = audience === undefined || replayOf(req, responses) ? undefined : responses.hit(request);
+    // Fastify holds the fields that earlier hooks set apart from the raw response.
+    const earlier = reply.getHeaders();
+    for (const name in earlier) reply.raw.setHeader(name, earlier[name] ?? '');
+    if (hit !== undefined) hijack(reply, hit);
+    else
+      handle(responses, request, audience, {
+        req,
+        res: reply.raw,
+        next: done,
+        answer: (message) => hijack(reply, message),
+      });
+  };
+}
+
+function hijack(reply: FastifyReplyLike, message: Message): void {
+  reply.hijack();
+  sendHit(reply.raw, message);
+}
+
+/** Routers cut their mount path off `url`. */
+function targetOf(req: IncomingMessage): string {
+  return (req as { originalUrl?: string }).originalUrl ?? req.url ?? '/';
+}
+
+function handle(
+  responses: ResponseCache,
+  request: CacheRequest,
+  audience: Audience | undefined,
+  passage: Passage,
+): void {
+  const { req, res } = passage;
+  let capture: Capture | undefined;
+  const run = async (changes: FieldChanges): Promise<OriginResponse> => {
+    if (res.destroyed && request.method === 'GET') throw clientGone();
+    applyChanges(req.headers, changes);
+    capture = new Capture(res);
+    // Outside the engine's call, so that what the handler throws is as uncaught as it would be without the cache.
+    process.nextTick(passage.next);
+    return capture.response;
+  };
+  const answer = (message: Message): void => (capture ? capture.deliver(message) : passage.answer(message));
+  const breakOff = (): unknown => res.destroy();
+
+  const replay = replayOf(req, responses);
+  if (replay !== undefined) {
+    // Nobody reads a replay's response, but ending it lets the framework finish the request.
+    const end = (): void => answer(generated(200, 'OK', {}));
+    const refreshed = claim(replay, request, run);
+    refreshed?.then(({ body }) => (body instanceof Readable ? finished(body, end) : end())).catch(breakOff);
+    if (refreshed === undefined) end();
+    return;
+  }
+  const origin: Origin = { send: run, refresh: refresherFor(req, request, responses), signal: undefined };
+  (audience ? responses.respond(request, origin) : responses.bypass(request, origin)).then(answer).catch(breakOff);
+}

@@ -1,0 +1,184 @@
+import { once } from 'node:events';
+import { createServer, type IncomingMessage, type Server, type ServerResponse } from 'node:http';
+import type { AddressInfo, Socket } from 'node:net';
+import { engineOf, impliedTag } from '../../../core/port.js';
+import type { Cache } from '../../../index.js';
+import { sendHit } from '../node/hit.js';
+import { requestOf, send } from '../node/messages.js';
+import { PUBLIC } from '../options.js';
+import type { Origin } from '../origin.js';
+import { discard } from '../recording.js';
+import { ResponseCache } from '../response-cache.js';
+import { generated, type Message } from '../rules/answers.js';
+import { digest } from '../rules/fields.js';
+import { CacheRequest, isSafe } from '../rules/request.js';
+import { applyChanges, type FieldChanges } from '../rules/validation.js';
+import { claimsAddress, forwardedFields } from './forwarding.js';
+import { PURGE_PATH, purge } from './purge-endpoint.js';
+import { declineUpgrade, tunnel, type Upgrade, wantsTunnel } from './tunnel.js';
+import { type Outbound, tooLarge, Upstream } from './upstream.js';
+
+export interface ProxySettings {
+  readonly origin: URL;
+  /** The longest silence of the origin, and of a client. */
+  readonly timeoutMs: number;
+  readonly maxBodyBytes: number;
+  readonly maxUploadBytes: number;
+  readonly trustProxy: boolean;
+  readonly purgeToken: string | undefined;
+  /** Told why a request got a 502 or 504. */
+  readonly onError: (error: unknown) => void;
+}
+
+const DRAIN_POLL_MS = 50;
+/** Longer than the idle timeouts of common load balancers, which otherwise race with the close. */
+const KEEP_ALIVE_MS = 65_000;
+
+/** A caching reverse proxy in front of one origin. */
+export class ProxyServer {
+  private readonly server: Server;
+  private readonly name: string;
+  private readonly responses: ResponseCache;
+  private readonly upstream: Upstream;
+  private readonly tunnels = new Set<Socket>();
+
+  constructor(
+    private readonly cache: Cache,
+    private readonly settings: ProxySettings,
+  ) {
+    const { origin, timeoutMs, maxBodyBytes, maxUploadBytes } = settings;
+    // Proxies for different origins may share a Redis.
+    this.name = `http.proxy.${digest(origin.origin).slice(0, 12)}`;
+    // The origin's timeout comes first, so that all waiters share it.
+    const fillTimeoutMs = 2 * timeoutMs;
+    this.responses = new ResponseCache(cache, {
+      name: this.name,
+      role: 'proxy',
+      scope: 'public',
+      maxBodyBytes,
+      fillTimeoutMs,
+    });
+    this.upstream = new Upstream(origin, timeoutMs, maxUploadBytes);
+    // Node 26 reads an upgrade's body itself, so it must be told beforehand. Node 20 does not ask: see `upgrade`.
+    const options = { keepAliveTimeout: KEEP_ALIVE_MS, shouldUpgradeCallback: wantsTunnel };
+    this.server = createServer(options, (req, res) => this.handle(req, res));
+    this.server.on('upgrade', (req, socket, early) => this.upgrade({ req, socket: socket as Socket, early }));
+  }
+
+  async listen(port: number, host: string): Promise<AddressInfo> {
+    await once(this.server.listen(port, host), 'listening');
+    return this.server.address() as AddressInfo;
+  }
+
+  /** Takes no new connections, and cuts those that are still busy after `graceMs`. */
+  async drain(graceMs: number): Promise<void> {
+    const { clock } = engineOf(this.cache);
+    const deadline = clock.now() + graceMs;
+    const poll = (): void => {
+      this.server.closeIdleConnections();
+      if (clock.now() >= deadline) {
+        this.server.closeAllConnections();
+        for (const socket of this.tunnels) socket.destroy();
+      }
+      timer = clock.after(DRAIN_POLL_MS, poll);
+    };
+    let timer = clock.after(0, poll);
+    await new Promise((resolve) => this.server.close(resolve));
+    timer.cancel();
+    this.upstream.close();
+  }
+
+  private handle(req: IncomingMessage, res: ServerResponse): void {
+    this.route(req, res);
+    // Most hits have left by now, and need no timer. A waiter may be silent while a load runs out of time, and again
+    // while it asks for itself.
+    if (!res.writableEnded || res.writableLength > 0) req.socket.setTimeout(4 * this.settings.timeoutMs);
+  }
+
+  private route(req: IncomingMessage, res: ServerResponse): void {
+    const { purgeToken, trustProxy } = this.settings;
+    const target = req.url ?? '';
+    if (!this.server.listening) res.shouldKeepAlive = false;
+    if (purgeToken !== undefined && target === PURGE_PATH) {
+      this.answer(res, purge(req, purgeToken, this.cache, impliedTag('definition', [this.name])));
+      return;
+    }
+    const hit = !trustProxy && claimsAddress(req) ? undefined : this.responses.hit(requestOf(req, target, PUBLIC));
+    if (hit !== undefined) sendHit(res, hit);
+    else this.answer(res, this.forward(req, res, target));
+  }
+
+  private async forward(req: IncomingMessage, res: ServerResponse, target: string): Promise<Message> {
+    const { trustProxy, maxUploadBytes } = this.settings;
+    const method = req.method ?? 'GET';
+    if (!target.startsWith('/') && !(method === 'OPTIONS' && target === '*')) return notAPath();
+    if (Number(req.headers['content-length']) > maxUploadBytes) throw tooLarge(maxUploadBytes);
+    const fields = forwardedFields(req, trustProxy);
+    const request = new CacheRequest(method, 'http', fields.host ?? '', target, fields, PUBLIC);
+    const hit = this.responses.hit(request);
+    if (hit !== undefined) return hit;
+
+    const gone = new AbortController();
+    res.once('close', () => res.writableFinished || gone.abort());
+    const outbound = (changes: FieldChanges, signal: AbortSignal | undefined): Outbound => {
+      return { method, target, fields: applyChanges({ ...fields }, changes), signal };
+    };
+    const origin: Origin = {
+      send: (changes, signal) => this.upstream.send({ ...outbound(changes, signal), client: res }),
+      refresh: (changes, signal) => this.upstream.send(outbound(changes, signal)),
+      // A write is seen through without its client, so that it invalidates when it is done.
+      signal: isSafe(method) ? gone.signal : undefined,
+    };
+    return this.responses.respond(request, origin);
+  }
+
+  private answer(res: ServerResponse, pending: Promise<Message>): void {
+    const deliver = (message: Message): void => {
+      if (!this.server.listening) res.shouldKeepAlive = false;
+      try {
+        send(res, message);
+      } catch (error) {
+        discard(message.body);
+        throw error;
+      }
+    };
+    pending
+      .then(deliver)
+      .catch((error: unknown) => res.destroyed || deliver(this.failure(error)))
+      .catch(() => res.destroy());
+  }
+
+  /** The cause goes to the operator: it may name the origin's address. */
+  private failure(error: unknown): Message {
+    const { code, message } = error as NodeJS.ErrnoException;
+    if (code === 'SAFEHIT_HTTP_TOO_LARGE')
+      return generated(413, 'Content Too Large', { connection: 'close' }, `${message}\n`);
+    this.settings.onError(error);
+    const fields = { 'cache-status': 'safehit; fwd=miss' };
+    return code === 'SAFEHIT_TIMEOUT'
+      ? generated(504, 'Gateway Timeout', fields, 'The origin did not answer in time.\n')
+      : generated(502, 'Bad Gateway', fields, 'The origin could not be reached, or its answer was not HTTP.\n');
+  }
+
+  private upgrade(upgrade: Upgrade): void {
+    const { req, socket } = upgrade;
+    if (!wantsTunnel(req)) {
+      declineUpgrade(upgrade, this.server);
+      return;
+    }
+    this.tunnels.add(socket);
+    socket.on('error', () => {}).once('close', () => this.tunnels.delete(socket));
+    try {
+      tunnel(upgrade, forwardedFields(req, this.settings.trustProxy), this.upstream, (res, message) =>
+        this.answer(res, message),
+      );
+    } catch (error) {
+      this.settings.onError(error);
+      socket.destroy();
+    }
+  }
+}
+
+function notAPath(): Message {
+  return generated(400, 'Bad Request', {}, 'This is a reverse proxy: the request target must be a path.\n');
+}

@@ -1,0 +1,292 @@
+import { type Entry, engineOf, type Freshness, INTERNAL, type ReadSeams } from '../../core/port.js';
+import type { Cache, Clock, Detailed, GetOptions, LoadContext, Scope } from '../../index.js';
+import { Filler, ownValidators, type Progress } from './fill.js';
+import { type Origin, OriginFailure, type OriginResponse } from './origin.js';
+import { discard } from './recording.js';
+import {
+  type Body,
+  generated,
+  hitStatus,
+  type Message,
+  relayed,
+  SMALL_BODY_BYTES,
+  tailor,
+  whole,
+} from './rules/answers.js';
+import type { Directives } from './rules/directives.js';
+import { type Profile, profileOf, type Role } from './rules/profile.js';
+import { type Audience, type CacheRequest, isSafe, Trait } from './rules/request.js';
+import { ageOf, directivesOf, freshnessFor, refuses } from './rules/reuse.js';
+import { STORED_FORMAT, type StoredHead, type StoredResponse } from './rules/storage.js';
+import { tagOfUrl, tagsChangedBy } from './rules/tags.js';
+import { selects, variantOf } from './rules/variants.js';
+import { type Outcome, Trip } from './trip.js';
+import { Unshared } from './unshared.js';
+
+export interface ResponseCacheOptions {
+  readonly name: string;
+  readonly role: Role;
+  readonly scope: Scope;
+  readonly maxBodyBytes: number;
+  /** How long a response may take and still be stored. */
+  readonly fillTimeoutMs: number;
+}
+
+interface Identity extends Audience {
+  readonly host: string;
+  readonly target: string;
+  readonly variant: string;
+}
+
+type Stored = StoredResponse | undefined;
+
+interface Responses {
+  getIfFresh(identity: Identity): Stored;
+  getDetailed(identity: Identity, options: GetOptions<Trip> & { [INTERNAL]: ReadSeams }): Promise<Detailed<Stored>>;
+}
+
+/** A hit as it is sent during one second of its age. */
+interface Prepared {
+  readonly from: number;
+  readonly message: Message;
+}
+
+/** Characters of host, target and forwarding fields. Longer requests bypass, well within the engine's identity limit. */
+const LONGEST_URL = 8000;
+const FOREVER: Freshness = { freshUntil: Infinity, staleWhileRevalidate: 0, staleIfError: 0, keepPrevious: 0 };
+/** A stored response's objects, its prepared hit and the engine's entry. */
+const OVERHEAD_BYTES = 1200;
+
+/**
+ * HTTP caching over one definition. A URL's first response is kept under the URL alone, and tells requests that it is
+ * not for, by its `Vary`, under which variant theirs is kept.
+ */
+export class ResponseCache {
+  readonly profile: Profile;
+  private readonly clock: Clock;
+  private readonly filler: Filler;
+  private readonly responses: Responses;
+  private readonly prepared = new WeakMap<StoredResponse, Prepared>();
+  private readonly unshared = new Unshared();
+
+  constructor(
+    private readonly cache: Cache,
+    options: ResponseCacheOptions,
+  ) {
+    this.profile = profileOf(options.role, options.scope);
+    this.clock = engineOf(cache).clock;
+    this.filler = new Filler(this.profile, this.clock, options.maxBodyBytes);
+    const definition = {
+      name: options.name,
+      version: STORED_FORMAT,
+      scope: options.scope,
+      key: ['host', 'target', 'variant'],
+      resource: ['host', 'target'],
+      load: (_: Identity, ctx: LoadContext<Trip>) => this.filler.load(ctx),
+      tags: ({ host, target }: Identity) => [tagOfUrl(host, target)],
+      size: weigh,
+      ttl: 0,
+      isTransient: (error: unknown) => error instanceof OriginFailure,
+      loadTimeout: options.fillTimeoutMs,
+      // Most requests that pass through are never stored, and a cache has no business queueing or failing those.
+      maxLoads: Number.MAX_SAFE_INTEGER,
+      backoff: false,
+      [INTERNAL]: { owned: true },
+    };
+    // The scope is known only at run time, which `define`'s types cannot follow.
+    this.responses = cache.define(definition as never) as unknown as Responses;
+  }
+
+  /** The answer, if memory holds a fresh one and the request asks for nothing more. */
+  hit(request: CacheRequest): Message | undefined {
+    if (request.traits & (Trait.directives | Trait.bypass) || !isReadable(request)) return undefined;
+    let stored = this.responses.getIfFresh(identityOf(request, request.setting));
+    if (stored !== undefined && !selects(stored, request)) {
+      stored = this.responses.getIfFresh(identityOf(request, variantOf(stored, request)));
+      if (stored !== undefined && !selects(stored, request)) return undefined;
+    }
+    return stored && this.serve(request, stored);
+  }
+
+  /** Answers any request. It rejects only with the origin's error or the caller's abort. */
+  async respond(live: CacheRequest, origin: Origin): Promise<Message> {
+    const request = live.snapshot();
+    if (!isSafe(request.method)) return this.write(request, origin);
+    const asked = directivesOf(request);
+    if (request.method !== 'GET' && request.method !== 'HEAD') return this.pass(request, origin, 'method');
+    if (request.traits & Trait.bypass || !isReadable(request)) return this.pass(request, origin, 'bypass');
+    if (asked.has('no-store')) return this.pass(request, origin, 'request');
+
+    let variant = request.setting;
+    // A turn for the URL, one for the variant, and one after a load was lost with its caller.
+    for (let turn = 0; turn < 3; turn++) {
+      const outcome = await this.read(new Trip(request, asked, origin), variant);
+      if (outcome.kind === 'answer') return outcome.message;
+      if (outcome.kind === 'alone') break;
+      if (outcome.kind === 'other-variant') variant = variantOf(outcome.found, request);
+    }
+    if (asked.has('only-if-cached')) {
+      return generated(504, 'Gateway Timeout', { 'cache-status': 'safehit; detail=only-if-cached' });
+    }
+    return this.pass(request, origin, 'miss');
+  }
+
+  /** Forwards a request that reads and stores nothing. One that changes state still invalidates. */
+  bypass(request: CacheRequest, origin: Origin): Promise<Message> {
+    return isSafe(request.method) ? this.pass(request, origin, 'bypass') : this.write(request, origin);
+  }
+
+  private serve(request: CacheRequest, stored: StoredResponse): Message {
+    const now = this.clock.wallTime();
+    let prepared = this.prepared.get(stored);
+    if (prepared === undefined || now < prepared.from || now >= prepared.from + 1000) {
+      const age = ageOf(stored, now);
+      const message = whole(stored, stored.body, age, hitStatus(stored, age), this.profile);
+      const wire = stored.status === 200 ? { server: undefined, head: undefined, bytes: undefined } : undefined;
+      prepared = { from: now - (age % 1000), message: { ...message, wire } };
+      this.prepared.set(stored, prepared);
+    }
+    return tailor(request, prepared.message, this.profile, now);
+  }
+
+  private read(trip: Trip, variant: string): Promise<Outcome> {
+    const { request, asked, origin, seams } = trip;
+    const isFirst = variant === request.setting;
+    if (!isFirst) trip.reason = 'vary-miss';
+    seams.freshness = (entry, now) => this.freshness(trip, entry, now, isFirst);
+    seams.onPartial = (progress) => this.follow(trip, progress as Progress);
+    if (request.method === 'HEAD' || asked.has('only-if-cached') || this.unshared.has(request)) seams.load = false;
+    // A handler goes on when its client leaves, and its adapter reports that through the response.
+    const signal = this.profile.remote ? origin.signal : undefined;
+    this.responses.getDetailed(identityOf(request, variant), { context: trip, signal, [INTERNAL]: seams }).then(
+      (decision) => this.conclude(trip, decision),
+      (error: unknown) => this.recover(trip, error),
+    );
+    return trip.outcome;
+  }
+
+  private freshness(trip: Trip, entry: Readonly<Entry>, now: number, isFirst: boolean): Freshness {
+    const stored = entry.value as StoredResponse;
+    // Another request's response is read, however stale, only for its `Vary`; under a variant it is replaced.
+    if (!selects(stored, trip.request)) return isFirst ? FOREVER : { ...FOREVER, freshUntil: now };
+    const freshness = freshnessFor(trip.asked, stored, entry, ageOf(stored, this.clock.wallTime()), now);
+    if (trip.origin.refresh === undefined) freshness.staleWhileRevalidate = 0;
+    if (trip.load === undefined) trip.reason = now < entry.freshUntil && trip.asked.size > 0 ? 'request' : 'stale';
+    return freshness;
+  }
+
+  /** Another request's load has its head. */
+  private follow(trip: Trip, progress: Progress): void {
+    if (trip.settled || trip.load !== undefined) return;
+    if (progress.kind === 'unshared') this.unshared.add(trip.request, progress.traits);
+    else this.collapse(trip, progress.head, progress.open);
+  }
+
+  /** A waiter shares a response only if it could have had it from the store. */
+  private collapse(trip: Trip, head: StoredHead, open: () => Body | undefined): void {
+    const { request, asked } = trip;
+    const now = this.clock.wallTime();
+    const age = ageOf(head, now);
+    const body = selects(head, request) && isReusable(head, asked, age) ? open() : undefined;
+    if (body === undefined) {
+      trip.settle(selects(head, request) ? { kind: 'alone' } : { kind: 'other-variant', found: head });
+      return;
+    }
+    const full = whole(head, body, age, `fwd=${trip.reason}; collapsed`, this.profile);
+    const message = tailor(request, full, this.profile, now);
+    if (message.body !== body) discard(body);
+    trip.answer(message);
+  }
+
+  private conclude(trip: Trip, { outcome, value: stored }: Detailed<Stored>): void {
+    // A failure of its own load is the answer, unless a stored response stands in below.
+    trip.load?.catch((error: unknown) => this.report(trip, error));
+    if (trip.settled) return;
+    if (outcome !== 'miss' && stored !== undefined && selects(stored, trip.request)) {
+      trip.answer(outcome === 'stale-if-error' ? this.standIn(trip, stored) : this.serve(trip.request, stored));
+    } else if (trip.load === undefined) {
+      if (stored === undefined) trip.settle({ kind: 'alone' });
+      else this.collapse(trip, stored, () => stored.body);
+    }
+  }
+
+  private standIn(trip: Trip, stored: StoredResponse): Message {
+    const now = this.clock.wallTime();
+    const full = whole(stored, stored.body, ageOf(stored, now), 'fwd=stale; detail=stale-if-error', this.profile);
+    return tailor(trip.request, full, this.profile, now);
+  }
+
+  /** The engine's read rejected: the origin failed, the load took too long, the caller left, or the cache is closed. */
+  private recover(trip: Trip, error: unknown): void {
+    const { signal } = trip.origin;
+    if (this.profile.remote && signal?.aborted) trip.fail(signal.reason);
+    // A long poll, perhaps: the next requests should not wait behind one another.
+    const timedOut = (error as { code?: unknown } | undefined)?.code === 'SAFEHIT_LOAD_TIMEOUT';
+    if (timedOut && trip.load === undefined && !trip.settled) this.unshared.add(trip.request, trip.request.traits);
+    // After a timeout the request's own load goes on unstored, and answers its caller itself.
+    if (trip.load !== undefined) trip.load.catch((own: unknown) => this.report(trip, own));
+    else if (!(error instanceof OriginFailure) || error.response !== undefined) trip.settle({ kind: 'alone' });
+    else if (this.profile.remote) trip.fail(error.cause);
+    else trip.settle({ kind: 'again' });
+  }
+
+  private report(trip: Trip, error: unknown): void {
+    if (!(error instanceof OriginFailure)) trip.fail(error);
+    else if (error.response === undefined) trip.fail(error.cause);
+    else trip.answer(relayed(error.response, `fwd=${trip.reason}; fwd-status=${error.response.status}`, this.profile));
+  }
+
+  private async pass(request: CacheRequest, origin: Origin, reason: string): Promise<Message> {
+    const sentAt = this.clock.wallTime();
+    const response = await origin.send(ownValidators(this.profile), origin.signal);
+    if (this.unshared.has(request) && typeof this.filler.assess({ request }, response, sentAt) !== 'string') {
+      this.unshared.delete(request);
+    }
+    return relayed(response, `fwd=${reason}`, this.profile);
+  }
+
+  /** The response waits for the invalidation, so that its client's next read, in any process, sees the write. */
+  private async write(request: CacheRequest, origin: Origin): Promise<Message> {
+    let response: OriginResponse;
+    try {
+      response = await origin.send({}, origin.signal);
+    } catch (error) {
+      // The write may have happened all the same.
+      await this.invalidate(tagsChangedBy(request, {}));
+      throw error;
+    }
+    const { status, fields, redirectedTo: location } = response;
+    const failed = status >= 400 && location === undefined;
+    const confirmed = failed || (await this.invalidate(tagsChangedBy(request, location ? { location } : fields)));
+    return relayed(response, confirmed ? 'fwd=method' : 'fwd=method; detail=invalidation-unconfirmed', this.profile);
+  }
+
+  private invalidate(tags: string[]): Promise<boolean> {
+    return this.cache.invalidate({ tags }).then(
+      () => true,
+      () => false,
+    );
+  }
+}
+
+function identityOf({ host, target, audience: { tenant, principal } }: CacheRequest, variant: string): Identity {
+  if (tenant === undefined) return { host, target, variant };
+  return principal === undefined ? { tenant, host, target, variant } : { tenant, principal, host, target, variant };
+}
+
+function isReadable({ method, host, target, setting }: CacheRequest): boolean {
+  return (method === 'GET' || method === 'HEAD') && host.length + target.length + setting.length <= LONGEST_URL;
+}
+
+function isReusable(head: StoredHead, asked: Directives, age: number): boolean {
+  return age < head.lifetime + head.staleWhileRevalidate && !refuses(asked, head, age);
+}
+
+function weigh(stored: Stored): number {
+  const text = Object.entries(stored?.fields ?? {}).reduce(
+    (sum, [name, value]) => sum + 3 * (name.length + value.length) + 64,
+    0,
+  );
+  const length = stored?.body.length ?? 0;
+  return OVERHEAD_BYTES + text + (length <= SMALL_BODY_BYTES ? 2 * length : length);
+}

@@ -1,0 +1,145 @@
+import type { ScopeId } from '../../../index.js';
+
+export type RequestFields = Readonly<Record<string, string | string[] | undefined>>;
+
+/** Whose partition a request reads. Both are absent for the public one. */
+export interface Audience {
+  readonly tenant?: ScopeId;
+  readonly principal?: ScopeId;
+}
+
+/** What about a request needs more than a look-up, as bits. Most requests have none. */
+export const Trait = {
+  authorization: 1,
+  cookie: 2,
+  directives: 4,
+  conditional: 8,
+  forwarded: 16,
+  /** Only the origin can answer it. */
+  bypass: 32,
+  body: 64,
+} as const;
+
+/** Fields by which frameworks let a proxy restate a request's URL or method. Origins rarely list them in `Vary`. */
+export const FORWARDING = [
+  'forwarded',
+  'x-forwarded-host',
+  'x-forwarded-path',
+  'x-forwarded-port',
+  'x-forwarded-prefix',
+  'x-forwarded-proto',
+  'x-forwarded-protocol',
+  'x-forwarded-scheme',
+  'x-forwarded-server',
+  'x-forwarded-ssl',
+  'x-forwarded-uri',
+  'x-host',
+  'x-original-host',
+  'x-original-uri',
+  'x-original-url',
+  'x-rewrite-url',
+  'x-url-scheme',
+];
+const METHOD_OVERRIDES = ['x-http-method', 'x-http-method-override', 'x-method-override'];
+
+const TRAITS = new Map<string, number>(
+  (
+    [
+      [Trait.cookie, ['cookie']],
+      [Trait.directives, ['cache-control', 'pragma']],
+      [Trait.conditional, ['if-none-match', 'if-modified-since', 'range']],
+      [Trait.forwarded, FORWARDING],
+      [Trait.bypass, ['if-match', 'if-unmodified-since', 'upgrade', ...METHOD_OVERRIDES]],
+      [Trait.body, ['content-length', 'transfer-encoding']],
+    ] as const
+  ).flatMap(([trait, names]) => names.map((name) => [name, trait] as const)),
+);
+
+/** `Authorization`, and the names that services give their own credentials, such as `X-API-Key` or `Private-Token`. */
+const CREDENTIAL = /(?:^|[-_])(?:auth|secret|password|session|jwt|credential|signature)|token|api[-_]?key|[-_]key$/;
+/** How a gateway that has authenticated a request names its caller, such as `X-User-Id`. Browsers send the exceptions. */
+const CALLER = /^(?!user-agent$|sec-)(?:.*[-_])?(?:user|email|principal|oidc|client-cert)/;
+const MOST_NAMES = 1024;
+
+function traitOf(name: string): number {
+  return TRAITS.get(name) ?? learnTrait(name);
+}
+
+function learnTrait(name: string): number {
+  const trait = CREDENTIAL.test(name) || CALLER.test(name) ? Trait.authorization : 0;
+  if (TRAITS.size < MOST_NAMES && name.length <= 64) TRAITS.set(name, trait);
+  return trait;
+}
+
+/** The two parameters of `Forwarded` that name addresses, and so differ for every client. */
+const ADDRESSES = /(?<=^|[;,] ?)(?:for|by)=(?:[\w.-]+|"[\w.:[\]-]+")(?=$|[;,])/gi;
+
+/** A request, as the rules see it. */
+export class CacheRequest {
+  readonly traits: number;
+  /** In lower case and without a default port, so that invalidation finds every spelling. */
+  readonly host: string;
+  /** Everything beside host, target and `Vary` that separates stored responses. Empty for a plain `http:` request. */
+  readonly setting: string;
+
+  constructor(
+    readonly method: string,
+    readonly scheme: string,
+    readonly authority: string,
+    readonly target: string,
+    readonly fields: RequestFields,
+    readonly audience: Audience,
+    /** Names and values in turn, as they came from the client, where middleware may have edited `fields` since. */
+    private readonly received?: readonly string[],
+  ) {
+    let traits = 0;
+    for (const name in fields) traits |= traitOf(name);
+    // A body could shape the response, and is no part of identity.
+    if (traits & Trait.body && (fields['content-length'] !== '0' || 'transfer-encoding' in fields)) {
+      traits |= Trait.bypass;
+    }
+    this.traits = traits;
+    this.host = normalHost(authority);
+    if (traits & Trait.forwarded || authority !== this.host) {
+      const restated = FORWARDING.map((name) => this.field(name)?.replace(name === 'forwarded' ? ADDRESSES : '', ''));
+      this.setting = JSON.stringify([scheme, authority, restated]);
+    } else {
+      this.setting = scheme === 'http' ? '' : scheme;
+    }
+  }
+
+  field(name: string): string | undefined {
+    const value = this.fields[name];
+    if (typeof value === 'string') return value;
+    return Array.isArray(value) ? value.join(', ') : undefined;
+  }
+
+  /** Whether it came with one of these credentials. Authentication may remove one once it has checked it. */
+  carries(credentials: number): boolean {
+    if (credentials === 0) return false;
+    if (this.traits & credentials) return true;
+    return this.received?.some((name, i) => i % 2 === 0 && traitOf(name.toLowerCase()) & credentials) ?? false;
+  }
+
+  /** A copy that handlers cannot change by editing the request's fields. */
+  snapshot(): CacheRequest {
+    const { method, scheme, authority, target, fields, audience, received } = this;
+    return new CacheRequest(method, scheme, authority, target, { ...fields }, audience, received);
+  }
+}
+
+// Nearly every request has the host of the one before, whose string has already been hashed for the look-up.
+let lastAuthority = '';
+let lastHost = '';
+
+export function normalHost(authority: string): string {
+  if (authority !== lastAuthority) {
+    lastAuthority = authority;
+    lastHost = authority.toLowerCase().replace(/:(?:80|443)$/, '');
+  }
+  return lastHost;
+}
+
+export function isSafe(method: string): boolean {
+  return method === 'GET' || method === 'HEAD' || method === 'OPTIONS' || method === 'TRACE';
+}

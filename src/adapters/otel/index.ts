@@ -1,0 +1,45 @@
+import { type MeterProvider, metrics, type TracerProvider, trace } from '@opentelemetry/api';
+import { checkOptionNames, engineOf, invalidOption } from '../../core/port.js';
+import type { Cache } from '../../index.js';
+import { observeCache, observeQueues, type QueueSource } from './gauges.js';
+import { loadProbe } from './probe.js';
+
+export type { QueueSource } from './gauges.js';
+
+export interface InstrumentOptions {
+  /** Default: the global one, which must be set before this call. */
+  meterProvider?: MeterProvider;
+  /** Default: the global one. */
+  tracerProvider?: TracerProvider;
+  /** Relays and journals from `safehit/postgres`, by the name that their `queue` label gets. */
+  queues?: Readonly<Record<string, QueueSource>>;
+}
+
+/**
+ * Exports a cache's metrics, and a span for each load, until the returned function is called. Counters are read from
+ * `stats()` when they are collected, so a hit does no further work. No label or attribute holds a key field.
+ *
+ * @example
+ * const stop = instrument(cache, { queues: { outbox: relay } });
+ */
+export function instrument(cache: Cache, options: InstrumentOptions = {}): () => void {
+  const engine = engineOf(cache);
+  checkOptionNames(options, ['meterProvider', 'tracerProvider', 'queues'], 'instrument');
+  const {
+    meterProvider = metrics.getMeterProvider(),
+    tracerProvider = trace.getTracerProvider(),
+    queues = {},
+  } = options;
+  for (const [name, queue] of Object.entries(queues)) {
+    if (typeof queue?.stats !== 'function') throw invalidOption(`instrument: queues.${name}`, 'a relay or a journal');
+  }
+  const meter = meterProvider.getMeter('safehit');
+  const stops = [
+    observeCache(meter, cache),
+    observeQueues(meter, cache.namespace, queues),
+    engine.observer.addProbe(loadProbe(meter, tracerProvider.getTracer('safehit'), engine)),
+  ];
+  return () => {
+    for (const stop of stops) stop();
+  };
+}

@@ -1,0 +1,115 @@
+import { checkTags, type DefinitionCore, type Engine, engineOf, INTERNAL, invalidOption } from '../../core/port.js';
+import { type Cache, type Clock, SafehitError } from '../../index.js';
+import { type Queryable, run } from './connection.js';
+import { postgresError } from './errors.js';
+
+/** Keeps one append short enough that Redis, which runs it alone, stays responsive. */
+const TAGS_PER_APPEND = 4096;
+
+/** An outbox row, as `ROW_COLUMNS` selects it. Both are text, whatever type parsers the application has set. */
+export interface OutboxRow {
+  id: string;
+  tags: string;
+}
+
+export const ROW_COLUMNS = 'id::text AS id, to_json(tags)::text AS tags';
+
+export interface MalformedRow extends OutboxRow {
+  reason: string;
+}
+
+/** The distinct tags of some rows. A malformed row still gives those of its tags that are usable. */
+export function readRows(rows: readonly OutboxRow[]): { tags: Set<string>; malformed: MalformedRow[] } {
+  const tags = new Set<string>();
+  const malformed: MalformedRow[] = [];
+  for (const row of rows) {
+    let given: unknown[] = JSON.parse(row.tags);
+    const reason = problemWith(given);
+    if (reason !== undefined) {
+      malformed.push({ ...row, reason });
+      given = given.flat(Number.POSITIVE_INFINITY).filter((tag) => problemWith([tag]) === undefined);
+    }
+    for (const tag of given) tags.add(tag as string);
+  }
+  return { tags, malformed };
+}
+
+function problemWith(tags: unknown): string | undefined {
+  try {
+    checkTags(tags, Number.POSITIVE_INFINITY, 'tags');
+    return undefined;
+  } catch (error) {
+    return (error as Error).message;
+  }
+}
+
+function fingerprintOf({ tier }: Engine): string | null {
+  return tier === undefined ? null : tier.hashTag('safehit:fleet').toString(16);
+}
+
+/**
+ * The processes that one cache's invalidations reach. A confirmation says nothing about any others, so the database
+ * remembers which fleet a namespace belongs to, and only that fleet may delete its rows.
+ */
+export class Fleet {
+  readonly namespace: string;
+  readonly clock: Clock;
+  /** Stands for the salt and the secret. `null` for a cache without a store, which reaches only itself. */
+  private readonly fingerprint: string | null;
+  private readonly engine: Engine;
+
+  constructor(readonly cache: Cache) {
+    this.engine = engineOf(cache);
+    this.namespace = cache.namespace;
+    this.clock = this.engine.clock;
+    this.fingerprint = fingerprintOf(this.engine);
+  }
+
+  get hasStore(): boolean {
+    return this.fingerprint !== null;
+  }
+
+  /** Resolves once every process has confirmed. */
+  async invalidate(tags: Iterable<string>): Promise<void> {
+    const all = [...tags];
+    for (let start = 0; start < all.length; start += TAGS_PER_APPEND) {
+      const receipt = await this.cache.invalidate({ tags: all.slice(start, start + TAGS_PER_APPEND) });
+      if (!receipt.confirmed) throw new SafehitError('SAFEHIT_INVALIDATION_UNCONFIRMED', 'The store did not confirm.');
+    }
+  }
+
+  /** Throws if `definition` is of a cache that these invalidations miss, since they would be confirmed all the same. */
+  checkReaches(definition: object, where: string): void {
+    const engine = (definition as { [INTERNAL]?: DefinitionCore })[INTERNAL]?.engine;
+    if (engine === undefined || engine === this.engine) return;
+    if (this.hasStore && engine.namespace === this.namespace && fingerprintOf(engine) === this.fingerprint) return;
+    throw invalidOption(`${where}: the definition`, 'one of the same cache, since an invalidation reaches no other');
+  }
+
+  /** Throws if `owner`, the namespace's fingerprint in the database, is another fleet's. */
+  checkOwner(owner: string | null | undefined): void {
+    if (owner === null || owner === undefined || owner === this.fingerprint) return;
+    const cause = this.hasStore ? 'another salt or secret than this process' : 'a store, which this cache lacks';
+    throw postgresError(
+      'SAFEHIT_FLEET_MISMATCH',
+      `The outbox of namespace "${this.namespace}" belongs to caches with ${cause}, so its rows are left alone. ` +
+        "Use the application's settings. If they were changed on purpose, stop the processes that have the old ones " +
+        "and delete the namespace's row from safehit.fleets.",
+    );
+  }
+
+  async checkAgainst(database: Queryable): Promise<void> {
+    const text = 'SELECT fingerprint FROM safehit.fleets WHERE namespace = $1';
+    const { rows } = await run<{ fingerprint: string }>(database, text, [this.namespace]);
+    this.checkOwner(rows[0]?.fingerprint);
+  }
+
+  /** Makes the namespace this fleet's if it is nobody's, and throws if it is another's. */
+  async own(database: Queryable): Promise<void> {
+    if (this.hasStore) {
+      const text = 'INSERT INTO safehit.fleets VALUES ($1, $2) ON CONFLICT DO NOTHING';
+      await run(database, text, [this.namespace, this.fingerprint]);
+    }
+    await this.checkAgainst(database);
+  }
+}

@@ -1,0 +1,105 @@
+import { ignore } from '../../core/port.js';
+import { type Clock, SafehitError, type Timer } from '../../index.js';
+import type { Client, Driver } from './driver.js';
+
+/** After a failed attempt, commands fail with its error for this long, rather than each making another. */
+const COOL_DOWN_MS = 50;
+/** How long a replaced client gets to finish its commands. */
+const DRAIN_MS = 1000;
+
+/** One attempt to connect. */
+interface Attempt {
+  client: Client | undefined;
+  readonly ready: Promise<Client>;
+}
+
+/** A connection that is made on demand, and again whenever it has ended. Nothing queues while the server is away. */
+export class Line {
+  /** The last client that connected. It may have ended since. */
+  current: Client | undefined;
+  private attempt: Attempt | undefined;
+  private failure: { error: unknown; until: number } | undefined;
+  private readonly draining = new Map<Client, Timer>();
+  private closed = false;
+
+  /** `prepare` runs on each new client before it is used. */
+  constructor(
+    private readonly driver: Driver,
+    private readonly clock: Clock,
+    private readonly prepare?: (client: Client) => Promise<unknown>,
+  ) {}
+
+  use<T>(work: (client: Client) => Promise<T>): Promise<T> {
+    if (this.current?.isAlive()) return work(this.current);
+    if (this.closed) return Promise.reject(closedError());
+    if (this.attempt === undefined && this.failure !== undefined && this.clock.now() < this.failure.until) {
+      return Promise.reject(this.failure.error);
+    }
+    this.attempt ??= this.dial();
+    return this.attempt.ready.then(work);
+  }
+
+  /** Connects afresh. The old client serves until then, since on Cluster most of its nodes may be well. */
+  replace(): void {
+    if (this.closed || (this.current === undefined && this.attempt === undefined)) return;
+    this.attempt?.client?.destroy();
+    this.attempt = this.dial();
+  }
+
+  close(): void {
+    this.closed = true;
+    this.attempt?.client?.destroy();
+    this.current?.destroy();
+    this.attempt = undefined;
+    this.current = undefined;
+    for (const client of this.draining.keys()) this.retire(client);
+  }
+
+  private dial(): Attempt {
+    const attempt: Attempt = { client: undefined, ready: Promise.resolve().then(() => this.connect(attempt)) };
+    attempt.ready.catch(ignore);
+    return attempt;
+  }
+
+  private async connect(attempt: Attempt): Promise<Client> {
+    const stillWanted = (): void => {
+      if (this.attempt === attempt) return;
+      throw this.closed ? closedError() : new SafehitError('SAFEHIT_TIMEOUT', 'Redis did not complete a connection.');
+    };
+    try {
+      const client = await this.driver.create();
+      attempt.client = client;
+      stillWanted();
+      await client.connect();
+      stillWanted();
+      await this.prepare?.(client);
+      stillWanted();
+      const old = this.current;
+      if (old !== undefined)
+        this.draining.set(
+          old,
+          this.clock.after(DRAIN_MS, () => this.retire(old), 'background'),
+        );
+      this.current = client;
+      return client;
+    } catch (error) {
+      attempt.client?.destroy();
+      // We ended it ourselves, so the library's error would mislead.
+      stillWanted();
+      this.failure = { error, until: this.clock.now() + COOL_DOWN_MS };
+      throw error;
+    } finally {
+      if (this.attempt === attempt) this.attempt = undefined;
+    }
+  }
+
+  private retire(client: Client): void {
+    this.draining.get(client)?.cancel();
+    this.draining.delete(client);
+    client.destroy();
+  }
+}
+
+function closedError(): SafehitError {
+  return new SafehitError('SAFEHIT_CLOSED', 'The connection to Redis was closed.');
+}

@@ -1,0 +1,132 @@
+import {
+  CoherentTier,
+  checkCount,
+  checkOptionNames,
+  checkType,
+  invalidOption,
+  parseDuration,
+  quietly,
+  type Reconciliation,
+  type Session,
+  TRUST_MS,
+} from '../../core/port.js';
+import { type Duration, SafehitError, type Store } from '../../index.js';
+import type { Driver } from './driver.js';
+import { ioredisDriver } from './ioredis.js';
+import { nodeRedisDriver, urlDriver } from './node-redis.js';
+import { RedisBackend } from './redis-backend.js';
+
+/** A client of the package `redis` or `ioredis`: standalone, Sentinel or Cluster. */
+export interface RedisClient {
+  duplicate(...args: never[]): unknown;
+}
+
+export type RedisStoreOptions = (
+  | {
+      /** `redis://user:password@host:6379/0`, or `rediss://` for TLS. It needs the package `redis`. */
+      url: string;
+      client?: never;
+    }
+  | {
+      /** The store opens connections like this one's. It never uses, blocks or closes the client itself. */
+      client: RedisClient;
+      url?: never;
+    }
+) & {
+  /** Keys every hash and integrity check. At least 16 characters, and the same in every process of a namespace. */
+  secret?: string;
+  /** The deadline of each operation. Default `'500ms'`. */
+  timeout?: Duration;
+  /** How many replicas the log's primary has. Default: 0 for a single server, else the most seen at once. */
+  replicas?: number;
+  /** Called once per outage, after a second of failures. Default: a process warning. */
+  onError?: (error: SafehitError<'SAFEHIT_STORE_UNAVAILABLE'>) => void;
+};
+
+export interface RedisStore extends Store {
+  /**
+   * Deletes the entries that can no longer be served, and reports what it found. It takes at least two seconds.
+   * It covers the namespace of the last cache that was given this store.
+   * Caches with memory do this by themselves, in the background.
+   *
+   * @example
+   * const { scanned, invalidated } = await store.reconcile();
+   */
+  reconcile(): Promise<Reconciliation>;
+}
+
+const OPTIONS = ['url', 'client', 'secret', 'timeout', 'replicas', 'onError'];
+const SHORTEST_SECRET = 16;
+
+/**
+ * A tier that every process shares, through Redis 7 or later, or Valkey. Once `await invalidate(...)` resolves, no
+ * process serves the old value.
+ *
+ * @example
+ * const cache = createCache({ store: redisStore({ url: 'redis://localhost:6379' }) });
+ */
+export function redisStore(options: RedisStoreOptions): RedisStore {
+  checkOptionNames(options, OPTIONS, 'redisStore');
+  const driver = driverFor(options);
+  const secret = checkSecret(options);
+  const timeoutMs = options.timeout === undefined ? undefined : checkTimeout(options.timeout);
+  const replicas = options.replicas === undefined ? undefined : checkCount(options.replicas, 'redisStore: replicas', 0);
+  const onError = checkType(options.onError, 'function', 'redisStore: onError') ?? warn;
+  const onOutage = (cause: unknown): void => quietly(() => onError(unavailable(cause)));
+  let tier: CoherentTier | undefined;
+
+  return {
+    connect(host) {
+      const open = (session: Session) => new RedisBackend(driver, session, { replicas });
+      tier = new CoherentTier(host, open, { secret, timeoutMs, onOutage });
+      return tier;
+    },
+    async reconcile() {
+      if (tier === undefined) throw invalidOption('reconcile: the store', 'passed to createCache first');
+      return tier.reconcile();
+    },
+  };
+}
+
+function driverFor({ url, client }: RedisStoreOptions): Driver {
+  if ((url === undefined) === (client === undefined)) {
+    throw invalidOption('redisStore: exactly one of url and client', 'given (is the environment variable set?)');
+  }
+  if (client === undefined) {
+    if (typeof url === 'string' && /^rediss?:\/\//.test(url) && URL.canParse(url)) return urlDriver(url);
+    throw invalidOption(
+      'redisStore: url',
+      'like redis://host:6379 or rediss://host:6380, with the password URL-encoded',
+    );
+  }
+  if (typeof client?.duplicate !== 'function') {
+    throw invalidOption(
+      'redisStore: client',
+      'a standalone, Sentinel or Cluster client of the package redis or ioredis',
+    );
+  }
+  return 'defineCommand' in client ? ioredisDriver(client) : nodeRedisDriver(client);
+}
+
+/** An unset environment variable must not quietly turn the keying off. */
+function checkSecret(options: RedisStoreOptions): string | undefined {
+  const { secret } = options;
+  if (!('secret' in options) || (typeof secret === 'string' && secret.length >= SHORTEST_SECRET)) return secret;
+  throw invalidOption('redisStore: secret', `a string of at least ${SHORTEST_SECRET} characters, or left out`);
+}
+
+function checkTimeout(timeout: Duration): number {
+  const timeoutMs = parseDuration(timeout, 'redisStore: timeout');
+  if (timeoutMs > 0 && timeoutMs <= TRUST_MS) return timeoutMs;
+  throw invalidOption('redisStore: timeout', `above 0 and at most ${TRUST_MS} ms, after which a renewal is of no use`);
+}
+
+function unavailable(cause: unknown): SafehitError<'SAFEHIT_STORE_UNAVAILABLE'> {
+  const detail = cause instanceof Error ? cause.message || cause.name : String(cause);
+  const message = `safehit cannot use Redis, so reads go to the origin and invalidations fail. The cause: ${detail}`;
+  return new SafehitError('SAFEHIT_STORE_UNAVAILABLE', message, { cause });
+}
+
+function warn(error: SafehitError<'SAFEHIT_STORE_UNAVAILABLE'>): void {
+  process.emitWarning(error.message, { code: error.code });
+}

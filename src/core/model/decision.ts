@@ -1,0 +1,79 @@
+import type { Revisions } from './entry.js';
+
+export const MISS_REASONS = [
+  'cold',
+  'expired',
+  'invalidated',
+  'revision-changed',
+  'lease-lapsed',
+  'corrupt',
+  'store-unavailable',
+] as const;
+
+/** Why nothing stored could be served. `lease-lapsed`: this process may not have heard every invalidation. */
+export type MissReason = (typeof MISS_REASONS)[number];
+
+/** Why a stored value was served. `disconnected` marks the one relaxation, `serveDisconnected`. */
+export type HitReason = 'within-ttl' | 'ttl-passed' | 'soft-invalidated' | 'disconnected';
+
+/** The guard's answer. */
+export type Verdict =
+  | { readonly outcome: 'fresh' | 'stale-while-revalidate' | 'stale-if-error'; readonly reason: HitReason }
+  | { readonly outcome: 'miss'; readonly reason: MissReason };
+
+/** Why a loaded value was returned but not kept. */
+export type NotStoredReason =
+  | 'invalidated'
+  | 'origin-lag'
+  | 'fenced'
+  | 'lease-lapsed'
+  | 'declined'
+  | 'invalid'
+  | 'unsupported-value'
+  | 'too-many-tags'
+  | 'nested-not-stored'
+  | 'expired'
+  | 'too-large'
+  | 'not-admitted';
+
+/** `refused` is 401, 403, 404 or 410, which drop a stale value. Only `transient` allows stale-if-error. */
+export type ErrorClass = 'transient' | 'refused' | 'stable' | 'unknown';
+
+/** The evidence behind one answer. It holds no key field. */
+export interface Evidence {
+  readonly definition: string;
+  readonly layer: 'memory' | 'redis' | 'origin';
+  /** Among whom the load was, or would be, the only one. */
+  readonly coordination: 'none' | 'process' | 'fleet';
+  /** The next four describe the entry, and are absent when there is none. */
+  readonly kind?: 'value' | 'absent' | 'error';
+  readonly ageMs?: number;
+  /** Negative once the value is stale. */
+  readonly freshForMs?: number;
+  /** Milliseconds since 1970. */
+  readonly freshUntil?: number;
+  /** `entry` is what the stored entry had, also when that made it a miss. */
+  readonly revisions?: { readonly entry: Revisions | undefined; readonly current: Revisions };
+  readonly errorClass?: ErrorClass;
+  readonly refreshStarted: boolean;
+  /** The read waited for a load that another had started. */
+  readonly coalesced: boolean;
+  readonly loadMs?: number;
+  readonly notStored?: { readonly reason: NotStoredReason; readonly detail?: string };
+}
+
+/** What a read did, or would do, and why. */
+export type Decision = Evidence &
+  (Verdict | { readonly outcome: 'bypass'; readonly reason: 'requested' | 'predicate' });
+
+/**
+ * A read that rejected, or a background `refresh` that failed. `forbidden` is `authorize`'s doing, and `revisions` an
+ * authority that could not be asked.
+ */
+export type Failure = Evidence & {
+  readonly outcome: 'error';
+  readonly reason: 'origin' | 'forbidden' | 'revisions' | 'timeout' | 'aborted' | 'refresh';
+};
+
+/** What `getDetailed` resolves to. */
+export type Detailed<V> = Decision & { readonly value: V };

@@ -1,0 +1,60 @@
+import type { TagId } from './tags.js';
+
+/** What the authority says is current: a version number, an ETag, or a record of several. */
+export type Revisions = string | number | bigint | boolean | null | (object & { then?: never });
+
+/** A nested read of a definition with `revisions`: the authority is asked about it on every read of the outer value. */
+export interface Dependency {
+  readonly definition: string;
+  /** The nested read's whole identity. It holds raw key fields. */
+  readonly identity: string;
+  /** Canonical text. */
+  readonly revisions: string;
+}
+
+/** The times in which an entry may be served. Instants are on this process's monotonic clock. */
+export interface Freshness {
+  /** Fresh while `now < freshUntil`. */
+  freshUntil: number;
+  /** The three windows are durations, each counted from `freshUntil`. */
+  staleWhileRevalidate: number;
+  staleIfError: number;
+  /** How long the entry is kept, unserved, as the next load's previous value. */
+  keepPrevious: number;
+}
+
+/** A loaded value with all the evidence that the guard needs. Every layer speaks in these. */
+export interface Entry extends Freshness {
+  kind: 'value' | 'absent' | 'error';
+  /** The protected form, as `Values.keep` made it. */
+  value: unknown;
+  /** Whether each caller needs `Values.handOut(value)` instead of `value` itself. */
+  copy: boolean;
+  storedAt: number;
+  /** No invalidation up to this position of the local log covers the entry. It starts as the load's first moment. */
+  position: number;
+  /** The resource's tag, or 0 while no invalidation has made it worth computing. */
+  resource: TagId;
+  /** Tags of its own: explicit, inherited, the principal's. The definition's and the tenant's are on its partition. */
+  tags: readonly TagId[];
+  /** Canonical text of what `revisions` answered for this load. */
+  revisions: string | undefined;
+  dependencies: readonly Dependency[];
+  /** Estimated heap, bookkeeping included. */
+  bytes: number;
+  cost: number;
+  /** Must not leave this process, and neither may a value built from it. */
+  local: boolean;
+}
+
+export const NO_DEPENDENCIES: readonly Dependency[] = [];
+
+/** How long after its freshness an entry is of any use. */
+export function usefulFor(windows: Omit<Freshness, 'freshUntil'>): number {
+  return Math.max(windows.staleWhileRevalidate, windows.staleIfError, windows.keepPrevious);
+}
+
+/** The moment after which the entry is of no further use. */
+export function deadAt(entry: Freshness): number {
+  return entry.freshUntil + usefulFor(entry);
+}

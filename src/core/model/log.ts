@@ -1,0 +1,164 @@
+import { familyOf, type InvalidationMode, type TagId } from './tags.js';
+
+/** `staleSince` for an entry that no invalidation covers. */
+export const NEVER = Number.POSITIVE_INFINITY;
+/** `staleSince` for an entry that a hard invalidation covers, or may cover. */
+export const GONE = Number.NEGATIVE_INFINITY;
+
+export const MAX_ORIGIN_LAG_MS = 60_000;
+const CHECKPOINT_MS = 10;
+const BUCKETS = 4096;
+const SOFT_MARKS = 8;
+const MAX_FAMILIES = 65_536;
+
+interface Mark {
+  readonly position: number;
+  readonly time: number;
+}
+
+/** The tags recorded between two rotations. */
+class Generation {
+  readonly hard = new Map<TagId, number>();
+  /** Oldest first. A stale window opens at the first mark after an entry's position, so the last is not enough. */
+  readonly soft = new Map<TagId, Mark[]>();
+
+  constructor(readonly since: number) {}
+
+  staleSince(tag: TagId, position: number): number {
+    if ((this.hard.get(tag) ?? 0) > position) return GONE;
+    return this.soft.get(tag)?.find((mark) => mark.position > position)?.time ?? NEVER;
+  }
+}
+
+/** The latest shape recorded for one definition, and where the latest different one was. */
+interface Family {
+  shape: TagId;
+  position: number;
+  rivalPosition: number;
+}
+
+/**
+ * This process's ordered log of invalidations, kept as each tag's last position. Recording is constant work whatever
+ * a tag covers. Two generations bound the memory, and whatever is older than both counts as invalidated.
+ */
+export class InvalidationLog {
+  /** Moves with every record. An entry checked at this position needs no look at its tags. */
+  position = 0;
+  /** Tags per generation. The store raises it, so that its sweep gets round all entries within one. */
+  generationSize = 65_536;
+  /** Called after each `record` and `forget`, with the number of tags. */
+  onRecord: (tags: number) => void = () => {};
+
+  private young = new Generation(0);
+  private old = new Generation(0);
+  private readonly families = new Map<number, Family>();
+  /** The last position of any tag in each bucket: it rules most tags out without a look-up. */
+  private readonly recent = new Float64Array(BUCKETS);
+  /** Each says: until `time`, the log stood at `position` or later. */
+  private readonly checkpoints: Mark[] = [];
+
+  constructor(private readonly clock: { now(): number }) {}
+
+  /** Entries stamped before this position are invalid. */
+  get floor(): number {
+    return this.old.since;
+  }
+
+  record(tags: readonly TagId[], mode: InvalidationMode): void {
+    if (this.families.size > MAX_FAMILIES) this.forget();
+    if (this.young.hard.size + this.young.soft.size >= this.generationSize) {
+      this.old = this.young;
+      this.young = new Generation(this.position);
+    }
+    const time = this.advance();
+    for (const tag of tags) {
+      if (tag < 0) this.recordShape(tag);
+      else {
+        this.recent[tag & (BUCKETS - 1)] = this.position;
+        if (mode === 'hard') this.young.hard.set(tag, this.position);
+        else this.recordSoft(tag, time);
+      }
+    }
+    this.onRecord(tags.length);
+  }
+
+  /** Invalidates everything loaded or loading so far. */
+  forget(): void {
+    this.advance();
+    this.old = new Generation(this.position);
+    this.young = new Generation(this.position);
+    this.families.clear();
+    this.onRecord(1);
+  }
+
+  /** When the first invalidation of `tag` after `position` made its entries stale: a time, `GONE` or `NEVER`. */
+  staleSince(tag: TagId, position: number): number {
+    if (position < this.old.since) return GONE;
+    if (tag < 0) {
+      const family = this.families.get(familyOf(tag));
+      if (family === undefined) return NEVER;
+      return (family.shape === tag ? family.rivalPosition : family.position) > position ? GONE : NEVER;
+    }
+    if (this.isQuietSince(tag, position)) return NEVER;
+    const recently = this.young.staleSince(tag, position);
+    return position >= this.young.since ? recently : Math.min(recently, this.old.staleSince(tag, position));
+  }
+
+  /** A quick look that rules most tags out. It knows nothing of the floor, and cannot vouch for a shape or NaN. */
+  isQuietSince(tag: TagId, position: number): boolean {
+    return tag >= 0 && this.recent[tag & (BUCKETS - 1)] <= position;
+  }
+
+  /** The earliest `staleSince` among `tags`. */
+  anyStaleSince(tags: readonly TagId[], position: number): number {
+    let since = NEVER;
+    for (let i = 0; i < tags.length; i++) since = Math.min(since, this.staleSince(tags[i], position));
+    return since;
+  }
+
+  /** The same over all three kinds of tag that an entry has. */
+  entryStaleSince(implied: readonly TagId[], resource: TagId, own: readonly TagId[], position: number): number {
+    const since = Math.min(this.anyStaleSince(implied, position), this.anyStaleSince(own, position));
+    return Math.min(since, this.staleSince(resource, position));
+  }
+
+  /** A position that the log had not passed at `time`, which is at most `MAX_ORIGIN_LAG_MS` ago. */
+  positionAt(time: number): number {
+    let position = this.position;
+    for (let i = this.checkpoints.length - 1; i >= 0 && this.checkpoints[i].time > time; i--) {
+      position = this.checkpoints[i].position;
+    }
+    return position;
+  }
+
+  private advance(): number {
+    const time = this.clock.now();
+    const { checkpoints } = this;
+    if (checkpoints.length === 0 || checkpoints[checkpoints.length - 1].time <= time) {
+      const needed = (2 * MAX_ORIGIN_LAG_MS) / CHECKPOINT_MS;
+      if (checkpoints.length > 2 * needed) checkpoints.splice(0, needed);
+      checkpoints.push({ position: this.position, time: time + CHECKPOINT_MS });
+    }
+    this.position++;
+    return time;
+  }
+
+  private recordSoft(tag: TagId, time: number): void {
+    const marks = this.young.soft.get(tag) ?? [];
+    // Merging two marks keeps the later position and the earlier time, so a window can only shrink.
+    if (marks.length === SOFT_MARKS) marks.splice(0, 2, { position: marks[1].position, time: marks[0].time });
+    marks.push({ position: this.position, time });
+    this.young.soft.set(tag, marks);
+  }
+
+  private recordShape(shape: TagId): void {
+    const family = this.families.get(familyOf(shape));
+    if (family === undefined) {
+      this.families.set(familyOf(shape), { shape, position: this.position, rivalPosition: 0 });
+      return;
+    }
+    if (family.shape !== shape) family.rivalPosition = family.position;
+    family.shape = shape;
+    family.position = this.position;
+  }
+}

@@ -1,0 +1,144 @@
+import type { DefinitionCore } from '../core.js';
+import type { Engine } from '../engine.js';
+import type { Tenant } from '../memory/tenants.js';
+import { MISS_REASONS, type MissReason } from '../model/decision.js';
+import type { TierStatus } from '../tier.js';
+
+/** One definition's figures, or their sum. Totals run from the cache's creation; a rate over nothing is 0. */
+export interface DefinitionStats {
+  /** Hits and misses. Bypasses are not requests to the cache, nor is a `getIfFresh` that finds nothing. */
+  requests: number;
+  /** Fresh and stale, from any layer. A read that shared a load is a miss. */
+  hits: number;
+  hitRate: number;
+  byteHitRate: number;
+  /** Hits that came from the store and not from memory. */
+  storeHits: number;
+  staleHits: { staleWhileRevalidate: number; staleIfError: number };
+  misses: number;
+  missReasons: Record<MissReason, number>;
+  bypasses: number;
+  /** Reads that rejected, and those among them that `authorize` refused. */
+  errors: number;
+  forbidden: number;
+  /** Calls of `load` or `loadMany`, and the milliseconds that their loads took. */
+  originCalls: number;
+  originMs: number;
+  coalescedWaiters: number;
+  /** Loads begun for each gap that needed one. Above 1 means takeovers. */
+  fillAmplification: number;
+  /** The cost of every load that a hit or a shared load spared: milliseconds, unless loaders set their own unit. */
+  loadMsSaved: number;
+  refreshes: number;
+  failedFills: number;
+  /** Results that came after their load had been taken over, abandoned or timed out. */
+  fencedFills: number;
+  /** Results not stored because of an invalidation, a moved revision, a lapsed lease or the value itself. */
+  rejectedFills: number;
+  /** Loads that timed out, were aborted or were taken over: the origin may or may not have done the work. */
+  unknownOutcomes: number;
+  /** Live entries that made room; newcomers that got none; and dead entries that were cleared away. */
+  evictions: number;
+  admissionRejects: number;
+  reclaimed: number;
+  audit: { checked: number; mismatches: number; mismatchRate: number };
+  /** The rest describe this moment. Entries include dead ones that have not been reclaimed yet. */
+  entries: number;
+  bytes: number;
+  loadsRunning: number;
+  loadsQueued: number;
+  waiters: number;
+}
+
+/** The sum over all definitions, and each by name. */
+export interface CacheStats extends DefinitionStats {
+  definitions: Record<string, DefinitionStats>;
+  tenants: number;
+  /** Calls of `invalidate` made in this process. */
+  invalidations: number;
+  /** The link to Redis. `leaseHeld`: whether memory may be served; `undefined` in a cache without memory. */
+  store: (TierStatus & { leaseHeld: boolean | undefined }) | undefined;
+}
+
+/** A tenant's figures in this process. They restart if it holds nothing for so long that it is forgotten. */
+export interface TenantStats {
+  entries: number;
+  bytes: number;
+  hits: number;
+  misses: number;
+  hitRate: number;
+  evictions: number;
+  loads: number;
+}
+
+const rate = (part: number, whole: number): number => (whole === 0 ? 0 : part / whole);
+
+export function statsOf(cores: readonly DefinitionCore[]): DefinitionStats {
+  const sum = (figure: (core: DefinitionCore) => number): number => cores.reduce((all, core) => all + figure(core), 0);
+  const total = (name: Exclude<keyof DefinitionCore['counters'], 'misses'>): number =>
+    sum((core) => core.counters[name]);
+  const missed = (reason: MissReason): number => sum((core) => core.counters.misses[reason]);
+  const missReasons = Object.fromEntries(MISS_REASONS.map((reason) => [reason, missed(reason)]));
+  const misses = MISS_REASONS.reduce((all, reason) => all + missReasons[reason], 0);
+  const staleHits = {
+    staleWhileRevalidate: total('staleWhileRevalidateHits'),
+    staleIfError: total('staleIfErrorHits'),
+  };
+  const hits = total('freshHits') + staleHits.staleWhileRevalidate + staleHits.staleIfError;
+  return {
+    requests: hits + misses,
+    hits,
+    hitRate: rate(hits, hits + misses),
+    byteHitRate: rate(total('hitBytes'), total('hitBytes') + total('missBytes')),
+    storeHits: total('sharedHits'),
+    staleHits,
+    misses,
+    missReasons: missReasons as Record<MissReason, number>,
+    bypasses: total('bypasses'),
+    errors: total('errors'),
+    forbidden: total('forbidden'),
+    originCalls: total('originCalls'),
+    originMs: total('originMs'),
+    coalescedWaiters: total('coalescedWaiters'),
+    fillAmplification: rate(total('fillAttempts'), total('fillEpisodes')),
+    loadMsSaved: total('costSaved'),
+    refreshes: total('refreshes'),
+    failedFills: total('failedFills'),
+    fencedFills: total('fencedFills'),
+    rejectedFills: total('rejectedFills'),
+    unknownOutcomes: total('unknownOutcomes'),
+    evictions: total('evictions'),
+    admissionRejects: total('admissionRejects'),
+    reclaimed: total('reclaimed'),
+    audit: {
+      checked: total('audited'),
+      mismatches: total('auditMismatches'),
+      mismatchRate: rate(total('auditMismatches'), total('audited')),
+    },
+    entries: sum((core) => core.shelf.entries),
+    bytes: sum((core) => core.shelf.bytes),
+    loadsRunning: sum((core) => core.gate.running),
+    loadsQueued: sum((core) => core.gate.queued),
+    waiters: sum((core) => core.waiters),
+  };
+}
+
+export function cacheStats(engine: Engine): CacheStats {
+  const cores = [...engine.definitions.values()];
+  return {
+    ...statsOf(cores),
+    bytes: engine.memory.bytes,
+    definitions: Object.fromEntries(cores.map((core) => [core.name, statsOf([core])])),
+    tenants: engine.memory.tenants.size,
+    invalidations: engine.invalidations,
+    store: engine.tier && {
+      ...engine.tier.status(),
+      leaseHeld: engine.hasMemory ? engine.clock.now() < engine.trustedUntil : undefined,
+    },
+  };
+}
+
+export function tenantStats(tenant: Tenant | undefined): TenantStats {
+  const { entries = 0, bytes = 0, hits = 0, misses = 0, evictions = 0, loads = 0 } = tenant ?? {};
+  return { entries, bytes, hits, misses, hitRate: rate(hits, hits + misses), evictions, loads };
+}

@@ -1,0 +1,81 @@
+import { type Clock, systemClock } from '../clock.js';
+import type { MemoryLimits } from '../memory/store.js';
+import { NO_QUOTA, type Quota } from '../memory/tenants.js';
+import { checkChoice, checkCount, checkOptionNames, checkType } from '../model/check.js';
+import { invalidOption, parseBytes } from '../model/units.js';
+import { POLICIES, type PolicyName } from '../policy/policies.js';
+import type { Store } from '../tier.js';
+import { Values } from '../values/values.js';
+import type { CacheOptions, TenantQuota } from './cache-options.js';
+
+const OPTIONS = [
+  ...['maxBytes', 'maxEntries', 'memory', 'store', 'namespace', 'salt', 'policy', 'classes'],
+  ...['tenantQuota', 'maxRefreshes', 'waitUntil', 'clock'],
+];
+/** A `Map` throws when it must grow past 2^24 places, and deleted keys can take up half of them. */
+const MOST_ENTRIES = 8_000_000;
+const DEFAULT_MAX_BYTES = 64 * 2 ** 20;
+
+/** A cache's options, checked, with defaults filled in. */
+export interface Settings extends MemoryLimits {
+  readonly hasMemory: boolean;
+  readonly store: Store | undefined;
+  readonly namespace: string;
+  readonly salt: string;
+  readonly values: Values;
+  readonly maxRefreshes: number;
+  readonly waitUntil: CacheOptions['waitUntil'];
+  readonly clock: Clock;
+}
+
+const at = (option: string): string => `createCache: ${option}`;
+
+export function parseSettings(options: CacheOptions): Settings {
+  checkOptionNames(options, OPTIONS, 'createCache');
+  const { store, namespace = 'default', policy = 'default', tenantQuota, clock = systemClock } = options;
+  if (store !== undefined && typeof store?.connect !== 'function') {
+    throw invalidOption(at('store'), "the result of redisStore() from 'safehit/redis'");
+  }
+  const hasMemory = checkType(options.memory, 'boolean', at('memory')) ?? true;
+  if (!hasMemory && store === undefined) throw invalidOption(at('store'), 'given when memory is false');
+  if (typeof namespace !== 'string' || !/^[\w.:/-]{1,128}$/.test(namespace)) {
+    throw invalidOption(at('namespace'), 'up to 128 letters, digits and _ . : / -');
+  }
+  if (Object.keys(systemClock).some((method) => typeof clock?.[method as keyof Clock] !== 'function')) {
+    throw invalidOption(at('clock'), "a Clock, such as a VirtualClock from 'safehit/testing'");
+  }
+  const { maxBytes, maxEntries } = parseSize(options, 'createCache: ');
+  const fixedQuota = typeof tenantQuota === 'function' ? NO_QUOTA : parseQuota(tenantQuota);
+  return {
+    maxBytes: maxBytes === Infinity && maxEntries === Infinity ? DEFAULT_MAX_BYTES : maxBytes,
+    maxEntries: Math.min(maxEntries, MOST_ENTRIES),
+    policy:
+      typeof policy === 'function'
+        ? policy
+        : POLICIES[checkChoice(policy, Object.keys(POLICIES) as PolicyName[], at('policy'))],
+    quotaOf: typeof tenantQuota === 'function' ? (tenant) => parseQuota(tenantQuota(tenant)) : () => fixedQuota,
+    hasMemory,
+    store,
+    namespace,
+    salt: checkType(options.salt, 'string', at('salt')) ?? '',
+    values: new Values(options.classes ?? []),
+    maxRefreshes: checkCount(options.maxRefreshes ?? 64, at('maxRefreshes')),
+    waitUntil: checkType(options.waitUntil, 'function', at('waitUntil')),
+    clock,
+  };
+}
+
+function parseSize({ maxBytes, maxEntries }: TenantQuota, prefix: string): Pick<Quota, 'maxBytes' | 'maxEntries'> {
+  const bytes = `${prefix}maxBytes`;
+  return {
+    maxBytes: maxBytes === undefined ? Infinity : checkCount(parseBytes(maxBytes, bytes), bytes),
+    maxEntries: maxEntries === undefined ? Infinity : checkCount(maxEntries, `${prefix}maxEntries`),
+  };
+}
+
+function parseQuota(quota: TenantQuota | undefined): Quota {
+  if (quota === undefined) return NO_QUOTA;
+  checkOptionNames(quota, ['maxBytes', 'maxEntries', 'maxLoads'], at('tenantQuota'));
+  const maxLoads = quota.maxLoads === undefined ? Infinity : checkCount(quota.maxLoads, at('tenantQuota.maxLoads'));
+  return { ...parseSize(quota, at('tenantQuota.')), maxLoads };
+}

@@ -1,0 +1,63 @@
+// All that an adapter may import besides the public API.
+
+export {
+  type Backend,
+  type ClaimReply,
+  HEAD_LENGTH,
+  type LogRecord,
+  type LogState,
+  type Mark,
+  type MemberState,
+  type Message,
+  type Roster,
+  type RosterRequest,
+  type Session,
+  type SyncReply,
+  type SyncRequest,
+  type TagHistory,
+  type TagTable,
+} from '../fleet/backend.js';
+export { CoherentTier } from '../fleet/coherent-tier.js';
+export type { Reconciliation } from '../fleet/reconciler.js';
+export { TRUST_MS } from '../fleet/timing.js';
+export { sleep } from './clock.js';
+export { coreOf, type DefinitionCore } from './core.js';
+export { Deadline, retryPause } from './deadline.js';
+export { type Engine, engineOf } from './engine.js';
+export {
+  type DefinitionSeams,
+  dependOn,
+  INTERNAL,
+  isBackground,
+  peekPrevious,
+  publish,
+  type ReadSeams,
+} from './hooks.js';
+export type { Fill } from './load/fill.js';
+export type { CommonContext } from './load/load-context.js';
+export { Waiter } from './load/waiter.js';
+export { ignore } from './maybe.js';
+export { type CachedRevisions, cachedRevisions } from './memory/inventory.js';
+export { canonical, isPlainObject, Unencodable } from './model/canonical.js';
+export { checkChoice, checkCount, checkFraction, checkOptionNames, checkType } from './model/check.js';
+export type { Entry, Freshness } from './model/entry.js';
+export { classify } from './model/error-class.js';
+export { NEVER } from './model/log.js';
+export { type Parts, toPart } from './model/part.js';
+export { type Args, SCOPE_FIELDS } from './model/schema.js';
+export {
+  checkTags,
+  familyOf,
+  type InvalidationMode,
+  impliedTag,
+  MAX_TAG_LENGTH,
+  MAX_TAGS_PER_ENTRY,
+  MAX_TAGS_PER_INVALIDATION,
+  type TagId,
+} from './model/tags.js';
+export { invalidOption, parseBytes, parseDuration } from './model/units.js';
+export { type Probe, quietly } from './observe/observer.js';
+export { checkGetOptions, timeoutMs } from './options/call.js';
+export type { AnyDefinitionOptions } from './options/contract.js';
+export type { AllFields, ArgsOf, DefinitionBehaviour, MaybePromise, ResourceOf } from './options/definition-options.js';
+export { POLICIES } from './policy/policies.js';

@@ -1,0 +1,112 @@
+import type { Clock } from './clock.js';
+import type { Entry } from './model/entry.js';
+import type { InvalidationLog } from './model/log.js';
+import type { InvalidationMode, TagId } from './model/tags.js';
+import type { ValueMode, Values } from './values/values.js';
+
+/** What `createCache({ store })` takes, such as the result of `redisStore`. */
+export interface Store {
+  /** Called once, by `createCache`. It must not wait or throw for a server that is away. */
+  connect(host: TierHost): SharedTier;
+}
+
+/** The engine, as a shared tier sees it. */
+export interface TierHost {
+  readonly clock: Clock;
+  readonly namespace: string;
+  readonly salt: string;
+  /** Without memory the process holds no coherence lease, and every answer is checked in the store. */
+  readonly hasMemory: boolean;
+  readonly values: Values;
+  /**
+   * The local log, with positions of its own. The tier calls `record` for every record of the shared log, this
+   * process's own too, and `forget` when it joins and on a gap or a new epoch.
+   */
+  readonly log: InvalidationLog;
+  /** Until this moment the local log holds every invalidation that has been confirmed anywhere. */
+  trustUntil(time: number): void;
+  /** Keeps a serverless invocation alive for `work`, which must not reject. */
+  background(work: Promise<unknown>): void;
+}
+
+/** One identity, as a shared tier sees it. */
+export interface SharedKey {
+  /** Name, version, scope and fields, canonically. It holds raw key fields: only its hash may leave the process. */
+  readonly identity: string;
+  /** The tags that the entry has through its definition and tenant. */
+  readonly impliedTags: readonly TagId[];
+  readonly mode: ValueMode;
+  readonly originLagMs: number;
+}
+
+/** Names the stored bytes that a read saw, or that there were none. Opaque to the engine. */
+export type Sighting = unknown;
+
+export type SharedRead =
+  /**
+   * At some moment after `read` was called, every confirmed invalidation that covers the entry either was in the
+   * local log after `entry.position`, or had been ruled out. The engine's guard does the rest.
+   */
+  | { readonly found: true; readonly entry: Entry; readonly seen: Sighting }
+  | {
+      readonly found: false;
+      readonly reason: 'cold' | 'corrupt' | 'invalidated' | 'unavailable';
+      readonly seen: Sighting;
+    };
+
+/** The right to load one identity. The tier renews it until `store` or `release`, neither of which rejects. */
+export interface FillLease {
+  /** Stores under the lease's token, releases, and wakes the waiters. `entry.resource` is set. */
+  store(entry: Entry): Promise<'stored' | 'fenced' | 'invalidated' | 'unavailable'>;
+  /** Gives up and wakes the waiters. With `drop`, the stored entry goes too: the origin refused or disowned it. */
+  release(drop: boolean): Promise<void>;
+}
+
+export type Claim =
+  | { readonly kind: 'lease'; readonly lease: FillLease }
+  /** The store no longer holds what was seen: read again. */
+  | { readonly kind: 'changed' }
+  | { readonly kind: 'unavailable' };
+
+/** Who confirmed an invalidation. */
+export interface Receipt {
+  /** `process` without a store, `fleet` with one. */
+  readonly coordination: 'process' | 'fleet';
+  /** False only with `wait: false`, where the coherence lease bounds staleness instead. */
+  readonly confirmed: boolean;
+  /** Ids of the processes that acknowledged. */
+  readonly acknowledged: readonly string[];
+  /** Ids of the processes whose lease ran out instead; they serve nothing until they have caught up. */
+  readonly lapsed: readonly string[];
+}
+
+/** The state of the link to the store, for `stats()`. */
+export interface TierStatus {
+  readonly state: 'connecting' | 'connected' | 'disconnected' | 'closed';
+  readonly leaseMs: number;
+  /** Invalidations that are being retried in the background. */
+  readonly pendingInvalidations: number;
+  /** How long the latest confirmed invalidation took. */
+  readonly invalidationLagMs: number;
+  /** Running totals under fixed names, such as `commands`, `timeouts`, `lapses` and `epochs`. */
+  readonly counters: Readonly<Record<string, number>>;
+}
+
+/** The tier behind memory. Every promise settles within a deadline, and only `invalidate` rejects. */
+export interface SharedTier {
+  /** A tag's hash, in [1, 2^52), the same in every process of the namespace. Callable before any connection. */
+  hashTag(text: string): number;
+  /** Resolves once a join or renewal that is under way has ended; `undefined` when there is none worth waiting for. */
+  catchUp(): Promise<void> | undefined;
+  /** Reads of one key that share a round trip may share the entry. `entry.bytes` is the value's alone. */
+  read(key: SharedKey): Promise<SharedRead>;
+  /**
+   * Takes the fill lease, waiting while another process holds it, until `signal` aborts (then: `unavailable`).
+   * The lease carries the shared position that the entry will be stamped with, so the load begins afterwards.
+   */
+  claim(key: SharedKey, seen: Sighting, signal: AbortSignal): Promise<Claim>;
+  /** The engine has already recorded these tags in the local log, at `log.position`. */
+  invalidate(tags: readonly TagId[], mode: InvalidationMode, wait: boolean): Promise<Receipt>;
+  status(): TierStatus;
+  close(): Promise<void>;
+}

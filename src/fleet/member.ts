@@ -1,0 +1,158 @@
+import type { Timer } from '../core/clock.js';
+import type { TierHost } from '../core/tier.js';
+import type { LogRecord, SyncReply } from './backend.js';
+import type { EpochWatch } from './epoch-watch.js';
+import type { Link } from './link.js';
+import { PositionMap } from './position-map.js';
+import { ServerTime } from './server-time.js';
+import { LEASE_MS, RENEW_MS, TRUST_MS } from './timing.js';
+
+/** Tells the process `author` that this one has applied the records up to `number`. */
+export type Acknowledge = (author: string, epoch: string, number: number) => void;
+
+/** A process with memory: it follows the shared log into the local one, and holds the coherence lease. */
+export class Member {
+  epoch = '';
+  /** From the latest reply in this epoch. */
+  time = new ServerTime(0, 0, 0);
+  private readonly positions = new PositionMap();
+  private trustedUntil = Number.NEGATIVE_INFINITY;
+  private settlesAt = Number.POSITIVE_INFINITY;
+  /** The epoch's log or clock has gone back, so it must end. */
+  private retire = false;
+  /** One at a time, so that replies are applied in the order of their execution. */
+  private syncing: Promise<void> | undefined;
+  private syncAgain = false;
+  private failing = false;
+  private left = false;
+  private timer: Timer | undefined;
+
+  constructor(
+    private readonly host: TierHost,
+    private readonly link: Link,
+    private readonly epochs: EpochWatch,
+    private readonly acknowledge: Acknowledge,
+  ) {}
+
+  /** The last record that the local log holds. */
+  get applied(): number {
+    return this.positions.applied;
+  }
+
+  /** Whether the local log holds every invalidation that has been confirmed by now. */
+  holdsLease(): boolean {
+    return this.host.clock.now() < this.trustedUntil;
+  }
+
+  /** The local position for an entry that is valid up to `number`. It is below the log's floor if none will do. */
+  positionOf(number: number): number {
+    return this.positions.positionOf(number, this.host.log.position);
+  }
+
+  /** Waits for the lease unless it is held, or the server is known to be away. */
+  catchUp(): Promise<void> | undefined {
+    if (this.failing || this.left || this.holdsLease()) return undefined;
+    return this.regainLease();
+  }
+
+  /** A record, from a message or from this process's own append. */
+  receive(epoch: string, record: LogRecord): void {
+    if (this.left) return;
+    if (epoch !== this.epoch || record.number > this.applied + 1) this.sync();
+    else if (record.number > this.applied) this.apply([record]);
+  }
+
+  /** Renews now, or once more after the renewal that is under way. */
+  sync(): void {
+    if (this.left) return;
+    this.syncAgain = true;
+    this.syncing ??= this.renew();
+  }
+
+  async leave(): Promise<void> {
+    this.left = true;
+    this.timer?.cancel();
+    // Invalidators stop waiting for a member that has left, so it must stop trusting first.
+    this.trust(Number.NEGATIVE_INFINITY);
+    if (this.failing) return;
+    await this.syncing;
+    if (!this.failing) await this.link.log((backend) => backend.leave()).catch(() => {});
+  }
+
+  private async regainLease(): Promise<void> {
+    // The renewal under way may have been asked for before a pause, and bring a lease that is already over.
+    for (let round = 0; round < 2 && !this.failing && !this.left && !this.holdsLease(); round++) {
+      this.syncing ??= this.renew();
+      await this.syncing;
+    }
+  }
+
+  private async renew(): Promise<void> {
+    const { clock } = this.host;
+    this.timer?.cancel();
+    this.syncAgain = false;
+    const askedAt = clock.now();
+    const { epoch, applied, retire } = this;
+    const request = { epoch, applied, retire, settle: askedAt >= this.settlesAt };
+    const reply = await this.link.log((backend) => backend.sync(request)).catch(() => undefined);
+    this.failing = reply === undefined;
+    if (reply !== undefined && !this.left) this.follow(reply, applied, askedAt);
+    this.syncing = undefined;
+    if (this.left) return;
+    if (this.syncAgain && !this.failing) this.sync();
+    else this.timer = clock.after(this.failing ? this.link.retryDelay() : RENEW_MS, () => this.sync(), 'background');
+  }
+
+  private follow(reply: SyncReply, asked: number, askedAt: number): void {
+    const time = new ServerTime(reply.time, askedAt, this.host.clock.now());
+    // Records that no message brought: the acknowledgements may be lost too, and the next renewal stores one.
+    if (reply.epoch === this.epoch && reply.head > this.applied) {
+      this.syncAgain = true;
+      this.link.noteRecord(false);
+    }
+    if (reply.epoch !== this.epoch) {
+      this.link.counters.epochs++;
+      this.epoch = reply.epoch;
+      this.retire = false;
+      this.settlesAt = this.epochs.settlesAt(reply.epoch);
+      this.restartAt(reply.head);
+    } else if (reply.head < asked || time.jumpedSince(this.time)) {
+      this.retire = true;
+      this.syncAgain = true;
+      return;
+    } else if (reply.records.length === 0 && reply.head > this.applied) {
+      this.link.counters.gaps++;
+      this.restartAt(reply.head);
+    }
+    this.time = time;
+    // Messages may have brought some of the records while the reply was on its way.
+    this.apply(reply.records.filter((record) => record.number > this.applied));
+    if (this.applied < reply.head) return;
+    if (this.trustedUntil !== Number.NEGATIVE_INFINITY && !this.holdsLease()) this.link.counters.lapses++;
+    this.trust(askedAt + TRUST_MS);
+  }
+
+  private restartAt(number: number): void {
+    this.host.log.forget();
+    this.positions.reset(number);
+  }
+
+  /** `records` follow `applied` consecutively. */
+  private apply(records: readonly LogRecord[]): void {
+    const { log, clock } = this.host;
+    const authors = new Set<string>();
+    for (const { hard, soft, time, author } of records) {
+      this.positions.advance(log.position);
+      if (hard.length > 0) log.record(hard, 'hard');
+      // The local log opens a stale window now. For a record that comes late, that would be too generous.
+      if (soft.length > 0) log.record(soft, this.time.toLocal(time) < clock.now() - LEASE_MS ? 'hard' : 'soft');
+      authors.add(author);
+    }
+    for (const author of authors) this.acknowledge(author, this.epoch, this.applied);
+  }
+
+  private trust(until: number): void {
+    this.trustedUntil = until;
+    this.host.trustUntil(until);
+  }
+}

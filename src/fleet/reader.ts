@@ -1,0 +1,196 @@
+import type { Entry } from '../core/model/entry.js';
+import { GONE } from '../core/model/log.js';
+import type { SharedKey, SharedRead, TierHost } from '../core/tier.js';
+import type { Entries } from './entries.js';
+import { type Envelope, openEnvelope, type Stamp, tagsOf } from './envelope.js';
+import type { Hashes } from './hashes.js';
+import type { Invalidator } from './invalidator.js';
+import type { Link } from './link.js';
+import type { Member } from './member.js';
+import type { ServerTime } from './server-time.js';
+import { TagCheck } from './tag-check.js';
+
+const MAX_BATCH = 256;
+/** Bounds the time for which one check occupies the server. An entry with more tags has a check of its own. */
+const MAX_TAGS_PER_CHECK = 4096;
+const SETTLED = Promise.resolve();
+
+/**
+ * One read, which afterwards serves as its `Sighting`. It is a class because V8 allocates a literal in the old
+ * generation once many have lived long, as they do in a cold start. There a finished read would keep its text and
+ * value alive until a full collection, which doubles the cost of a hit.
+ */
+export class Read {
+  text: string | null = null;
+  /** Without memory: where the log stood when the entry was checked. */
+  stamp: Stamp | undefined = undefined;
+
+  constructor(
+    readonly key: SharedKey,
+    readonly hash: string,
+    readonly resolve: (result: SharedRead) => void,
+  ) {}
+}
+
+/** A read that the local log cannot judge. */
+interface Doubt {
+  readonly read: Read;
+  readonly envelope: Envelope | 'cold' | 'corrupt';
+}
+
+/** Reads entries in batches, and checks each against the local log or, failing that, the server's tag table. */
+export class Reader {
+  /** By shard. */
+  private batches = new Map<string, Read[]>();
+  private fetching = 0;
+
+  constructor(
+    private readonly host: TierHost,
+    private readonly link: Link,
+    private readonly hashes: Hashes,
+    private readonly entries: Entries,
+    private readonly invalidator: Invalidator,
+    private readonly member: Member | undefined,
+  ) {}
+
+  read(key: SharedKey): Promise<SharedRead> {
+    return new Promise((resolve) => {
+      const read = new Read(key, this.hashes.key(key.identity), resolve);
+      if (this.batches.size === 0) this.schedule();
+      const shard = this.link.backend.shardOf(read.hash);
+      const batch = this.batches.get(shard);
+      if (batch === undefined) this.batches.set(shard, [read]);
+      else batch.push(read);
+    });
+  }
+
+  /** A lone read goes as soon as its tick's microtasks have run. A busy process gathers a whole turn of the loop. */
+  private schedule(): void {
+    const flush = (): void => this.flush();
+    if (this.fetching > 0) this.host.clock.defer(flush);
+    else void SETTLED.then(() => process.nextTick(flush));
+  }
+
+  private flush(): void {
+    for (const batch of this.batches.values()) {
+      for (let i = 0; i < batch.length; i += MAX_BATCH) void this.fetch(batch.slice(i, i + MAX_BATCH));
+    }
+    // V8 keeps the contents of a cleared old map until a full collection, and with them every value that was read.
+    this.batches = new Map();
+  }
+
+  private async fetch(reads: readonly Read[]): Promise<void> {
+    const { member } = this;
+    this.fetching++;
+    try {
+      if (member !== undefined && !member.holdsLease()) await requireLease(member);
+      const hashes = reads.map((read) => read.hash);
+      const texts = await this.link.entry(hashes[0], (backend) => backend.get(hashes));
+      if (member !== undefined && !member.holdsLease()) await requireLease(member);
+      const doubts = this.checkLocally(reads, texts);
+      if (doubts.length > 0) await Promise.all(split(doubts).map((part) => this.checkAtServer(part)));
+    } catch {
+      // A failure may take no I/O. Without the turn, a loop of reads would starve the renewal that ends the outage.
+      this.host.clock.defer(() => {
+        for (const read of reads) miss(read, 'unavailable');
+      });
+    } finally {
+      this.fetching--;
+    }
+  }
+
+  /** Answers the reads that the local log can judge, and returns the others. */
+  private checkLocally(reads: readonly Read[], texts: readonly (string | null)[]): Doubt[] {
+    const { member } = this;
+    const now = this.host.clock.now();
+    const doubts: Doubt[] = [];
+    for (let i = 0; i < reads.length; i++) {
+      const read = reads[i];
+      read.text = texts[i];
+      const envelope = this.open(read);
+      if (member === undefined) doubts.push({ read, envelope });
+      else if (typeof envelope === 'string') miss(read, envelope);
+      else if (envelope.epoch !== member.epoch) miss(read, 'invalidated');
+      else {
+        const position = member.positionOf(envelope.number);
+        if (position < this.host.log.floor) doubts.push({ read, envelope });
+        else answer(read, this.decode(read, envelope, this.invalidator.clamp(position), member.time, now));
+      }
+    }
+    return doubts;
+  }
+
+  private async checkAtServer(doubts: readonly Doubt[]): Promise<void> {
+    const { member, invalidator } = this;
+    const { clock, log } = this.host;
+    const tags = doubts.map(({ envelope }) => (typeof envelope === 'string' ? [] : tagsOf(envelope)));
+    // Without memory no record comes back from the shared log, so this process's own must lie beyond the position.
+    const before = invalidator.clamp(log.position);
+    const check = await TagCheck.ask(this.link, clock, tags);
+    const { epoch, head } = check.state;
+    const position = member === undefined ? before : invalidator.clamp(member.positionOf(head));
+    const usable = member === undefined || member.epoch === epoch;
+    const now = clock.now();
+
+    for (const [i, { read, envelope }] of doubts.entries()) {
+      read.stamp = { epoch, number: head };
+      if (typeof envelope === 'string') {
+        miss(read, envelope);
+        continue;
+      }
+      const staleSince = usable ? check.staleSince(envelope, tags[i]) : GONE;
+      if (staleSince === GONE) {
+        miss(read, 'invalidated');
+        continue;
+      }
+      const entry = this.decode(read, envelope, position, check.time, now);
+      if (entry !== undefined) entry.freshUntil = Math.min(entry.freshUntil, staleSince);
+      answer(read, entry);
+    }
+  }
+
+  private open({ text, hash }: Read): Envelope | 'cold' | 'corrupt' {
+    if (text === null) return 'cold';
+    const envelope = openEnvelope(text, hash, this.hashes);
+    if (envelope === undefined) this.link.counters.corrupt++;
+    return envelope ?? 'corrupt';
+  }
+
+  private decode(read: Read, envelope: Envelope, position: number, time: ServerTime, now: number): Entry | undefined {
+    const entry = this.entries.toEntry(envelope, read.key, position, time, now);
+    if (entry === undefined) this.link.counters.corrupt++;
+    return entry;
+  }
+}
+
+function split(doubts: readonly Doubt[]): Doubt[][] {
+  const parts: Doubt[][] = [];
+  let room = 0;
+  for (const doubt of doubts) {
+    const size = 1 + (typeof doubt.envelope === 'string' ? 0 : doubt.envelope.tags.length);
+    if (size > room) {
+      parts.push([]);
+      room = MAX_TAGS_PER_CHECK;
+    }
+    parts[parts.length - 1].push(doubt);
+    room -= size;
+  }
+  return parts;
+}
+
+async function requireLease(member: Member): Promise<void> {
+  await member.catchUp();
+  if (!member.holdsLease()) throw NO_LEASE;
+}
+
+/** Never seen outside this file. One object, since an outage makes it common. */
+const NO_LEASE = new Error('The coherence lease has lapsed.');
+
+function answer(read: Read, entry: Entry | undefined): void {
+  if (entry === undefined) miss(read, 'corrupt');
+  else read.resolve({ found: true, entry, seen: read });
+}
+
+function miss(read: Read, reason: 'cold' | 'corrupt' | 'invalidated' | 'unavailable'): void {
+  read.resolve({ found: false, reason, seen: read });
+}

@@ -1,0 +1,136 @@
+import { type Clock, sleep, type Timer } from '../core/clock.js';
+import { GONE } from '../core/model/log.js';
+import { headOf } from './backend.js';
+import { FORMAT, openEnvelope, tagsOf } from './envelope.js';
+import type { Hashes } from './hashes.js';
+import type { Link } from './link.js';
+import { TagCheck } from './tag-check.js';
+import { LEASE_MS } from './timing.js';
+
+/** One process of the namespace takes a turn this often. */
+const INTERVAL_MS = 300_000;
+/** The fill lease that elects it. No hash is this short. */
+const ELECTION = 'reconcile';
+/** In the background, a pause follows each page, and grows with the bytes that it read. */
+const PAUSE_MS = 50;
+const BYTES_PER_MS = 4096;
+
+/** What one pass over a namespace found. */
+export interface Reconciliation {
+  /** Entries looked at. */
+  scanned: number;
+  /** Entries deleted because an invalidation covers them. No read would have been served one. */
+  invalidated: number;
+  /** Entries deleted because their integrity check failed. */
+  corrupt: number;
+  /** Entries in another format, which are left to expire. */
+  otherFormat: number;
+  /** Processes removed from the list of members, because they stopped renewing without leaving. */
+  deadMembers: number;
+}
+
+/** Reclaims what can no longer be served. No promise depends on it. */
+export class Reconciler {
+  private readonly closed = new AbortController();
+  private timer: Timer | undefined;
+  /** Where the last background turn stopped. */
+  private cursor = '';
+
+  constructor(
+    private readonly link: Link,
+    private readonly clock: Clock,
+    private readonly hashes: Hashes,
+  ) {}
+
+  /** Takes turns in the background from now on. */
+  schedule(): void {
+    const delayMs = INTERVAL_MS * (0.5 + this.clock.random());
+    this.timer = this.clock.after(delayMs, () => void this.takeTurn(), 'background');
+  }
+
+  /** One whole pass, at full speed. */
+  async run(): Promise<Reconciliation> {
+    const report = emptyReport();
+    const sweep = async (): Promise<void> => {
+      let cursor = '';
+      do ({ cursor } = await this.sweepPage(cursor, report));
+      while (cursor !== '');
+    };
+    await Promise.all([this.removeDeadMembers(report), sweep()]);
+    return report;
+  }
+
+  close(): void {
+    this.timer?.cancel();
+    this.closed.abort();
+  }
+
+  private async takeTurn(): Promise<void> {
+    const { clock, link } = this;
+    const { signal } = this.closed;
+    const endsAt = clock.now() + INTERVAL_MS;
+    try {
+      const election = await link.entry(ELECTION, (backend) => backend.claim(ELECTION, '', clock.token(), INTERVAL_MS));
+      if (election !== 'granted') return;
+      const report = emptyReport();
+      await this.removeDeadMembers(report);
+      do {
+        const page = await this.sweepPage(this.cursor, report);
+        this.cursor = page.cursor;
+        await sleep(clock, PAUSE_MS + page.bytes / BYTES_PER_MS, signal, 'background');
+      } while (this.cursor !== '' && clock.now() < endsAt);
+    } catch {
+      // The link has counted the failure, and a later turn carries on.
+    } finally {
+      if (!signal.aborted) this.schedule();
+    }
+  }
+
+  private async removeDeadMembers(report: Reconciliation): Promise<void> {
+    const { epoch, members } = await this.link.log((backend) =>
+      backend.roster({ epoch: '', settle: false, evict: [] }),
+    );
+    // A timer may fire a little early.
+    const endsAt = this.clock.now() + LEASE_MS;
+    while (this.clock.now() < endsAt) {
+      await sleep(this.clock, endsAt - this.clock.now(), this.closed.signal);
+      if (this.closed.signal.aborted) return;
+    }
+    const after = await this.link.log((backend) => backend.roster({ epoch, settle: false, evict: members }));
+    const remaining = new Set(after.members.map((member) => member.id));
+    report.deadMembers = members.filter((member) => !remaining.has(member.id)).length;
+  }
+
+  private async sweepPage(from: string, report: Reconciliation): Promise<{ cursor: string; bytes: number }> {
+    const { link } = this;
+    const { cursor, keys } = await link.withDeadline((backend) => backend.scan(from));
+    let bytes = 0;
+    // A page comes from one shard.
+    const texts = keys.length === 0 ? [] : await link.entry(keys[0], (backend) => backend.get(keys));
+    const found = keys.flatMap((key, i) => {
+      const text = texts[i];
+      bytes += text?.length ?? 0;
+      return text === null ? [] : [{ key, text, envelope: openEnvelope(text, key, this.hashes) }];
+    });
+    if (found.length === 0) return { cursor, bytes };
+
+    const tags = found.map(({ envelope }) => (envelope === undefined ? [] : tagsOf(envelope)));
+    const check = await TagCheck.ask(link, this.clock, tags);
+    const discards = found.map(async ({ key, text, envelope }) => {
+      report.scanned++;
+      link.counters.scanned++;
+      if (envelope !== undefined && check.staleSince(envelope, tagsOf(envelope)) !== GONE) return;
+      const finding = envelope !== undefined ? 'invalidated' : text.startsWith(FORMAT) ? 'corrupt' : 'otherFormat';
+      report[finding]++;
+      if (finding === 'otherFormat') return;
+      await link.entry(key, (backend) => backend.discard(key, headOf(text)));
+      link.counters.reclaimed++;
+    });
+    await Promise.all(discards);
+    return { cursor, bytes };
+  }
+}
+
+function emptyReport(): Reconciliation {
+  return { scanned: 0, invalidated: 0, corrupt: 0, otherFormat: 0, deadMembers: 0 };
+}

@@ -1,0 +1,55 @@
+import type { Clock } from '../core/clock.js';
+import { GONE, NEVER } from '../core/model/log.js';
+import type { TagId } from '../core/model/tags.js';
+import type { LogState, TagHistory, TagTable } from './backend.js';
+import type { Stamp } from './envelope.js';
+import type { Link } from './link.js';
+import { ServerTime } from './server-time.js';
+
+/** The server's tag table at one moment, as far as it was asked. */
+export class TagCheck {
+  private constructor(
+    private readonly table: TagTable,
+    private readonly indexes: ReadonlyMap<TagId, number>,
+    readonly time: ServerTime,
+  ) {}
+
+  /** `lists` holds the tags of each entry. */
+  static async ask(link: Link, clock: Clock, lists: readonly (readonly TagId[])[]): Promise<TagCheck> {
+    const indexes = new Map<TagId, number>();
+    for (const tags of lists) {
+      for (const tag of tags) if (!indexes.has(tag)) indexes.set(tag, indexes.size);
+    }
+    const askedAt = clock.now();
+    const table = await link.logForReader((backend) => backend.lookUp([...indexes.keys()]));
+    return new TagCheck(table, indexes, new ServerTime(table.time, askedAt, clock.now()));
+  }
+
+  get state(): LogState {
+    return this.table;
+  }
+
+  /** When a record after `stamp` made an entry with `tags` stale: a local time, `GONE` or `NEVER`. */
+  staleSince(stamp: Stamp, tags: readonly TagId[]): number {
+    const { epoch, floor, head } = this.table;
+    if (stamp.epoch !== epoch || stamp.number < floor.number || stamp.number > head) return GONE;
+    let since = NEVER;
+    for (const tag of tags) {
+      const { hard, soft, earlierSoft } = this.history(tag);
+      // The window opened at the first soft record after the stamp, and only the last one's time is kept.
+      if (hard.number > stamp.number || earlierSoft > stamp.number) return GONE;
+      if (soft.number > stamp.number) since = Math.min(since, this.time.toLocal(soft.time));
+    }
+    return since;
+  }
+
+  /** Whether one of `tags` may have been invalidated at or after the server's `time`. */
+  touchedSince(time: number, tags: readonly TagId[]): boolean {
+    if (this.table.floor.time >= time) return true;
+    return tags.some((tag) => Math.max(this.history(tag).hard.time, this.history(tag).soft.time) >= time);
+  }
+
+  private history(tag: TagId): TagHistory {
+    return this.table.histories[this.indexes.get(tag) as number];
+  }
+}

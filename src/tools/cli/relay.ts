@@ -1,0 +1,139 @@
+import { type Command, Option } from 'commander';
+import type { Pool } from 'pg';
+import { postgresError } from '../../adapters/postgres/errors.js';
+import type { Relay } from '../../adapters/postgres/relay.js';
+import { hasSchema, schemaSql } from '../../adapters/postgres/schema.js';
+import { createCache } from '../../cache.js';
+import { invalidOption, parseDuration } from '../../core/model/units.js';
+
+interface Flags {
+  printSql?: true;
+  postgres?: string;
+  redis?: string;
+  namespace: string[];
+  salt?: string;
+  reportEvery: string;
+}
+
+/** An `@` after the host: part of a password would be taken for the host or the database, and printed as that. */
+const UNESCAPED_PASSWORD = /^\w+:\/\/[^/?#]*[/?#][^=]*@/;
+
+/** A URL that may hold a password goes as a whole, since a mistyped one cannot be parsed to find it. */
+function withoutUrls(text: string): string {
+  return text.replace(/\w+:\/\/[^\n]*@[^\s']*|(\w+:\/\/[^\n]*)?password\s*=[^\n]*/gi, '<URL>');
+}
+
+function describe(error: unknown): string {
+  const { message, code, cause } = error as Error & { code?: string };
+  const text = withoutUrls(message || code || String(error));
+  return cause === undefined || text.includes(describe(cause)) ? text : `${text} (${describe(cause)})`;
+}
+
+function printError(error: unknown): void {
+  console.error(`safehit: ${describe(error)}`);
+}
+
+function requireUrl(url: string | undefined, schemes: RegExp, flag: string, variable: string, kind: string): string {
+  const option = `${flag} (or ${variable})`;
+  if (url === undefined || !schemes.test(url)) throw invalidOption(option, `the URL of the application's ${kind}`);
+  if (UNESCAPED_PASSWORD.test(url)) throw invalidOption(option, 'a URL whose password is URL-encoded');
+  return url;
+}
+
+function printStatus(namespace: string, relay: Relay): void {
+  const { state, lagMs, backlog, delivered, setAside, failures } = relay.stats();
+  const figures = `lag_ms=${Math.round(lagMs)} backlog=${backlog} delivered=${delivered} set_aside=${setAside}`;
+  console.log(`namespace=${JSON.stringify(namespace)} state=${state} ${figures} failures=${failures}`);
+}
+
+async function requireSchema(pool: Pool): Promise<void> {
+  const found = await hasSchema(pool).catch((error: Error & { code?: string }) => {
+    throw Object.assign(new Error(`PostgreSQL: ${describe(error)}`), { code: error.code ?? 'SAFEHIT_INVALID_OPTION' });
+  });
+  if (found) return;
+  throw postgresError(
+    'SAFEHIT_SCHEMA_MISMATCH',
+    'This database has no safehit schema. If it is the right one, run: safehit relay --print-sql | psql "$DATABASE_URL"',
+  );
+}
+
+async function relay(flags: Flags): Promise<void> {
+  const postgres = requireUrl(
+    flags.postgres,
+    /^postgres(ql)?:\/\//,
+    '--postgres',
+    'DATABASE_URL',
+    'PostgreSQL primary',
+  );
+  const url = requireUrl(flags.redis, /^rediss?:\/\//, '--redis', 'REDIS_URL', 'Redis');
+  const reportMs = parseDuration(flags.reportEvery, '--report-every');
+  if (reportMs < 100 || reportMs > 864e5) throw invalidOption('--report-every', 'from 100ms to 1d');
+  const namespaces = [...new Set(flags.namespace)];
+  const secret = process.env.SAFEHIT_SECRET;
+
+  // Loaded late, so that --print-sql and --help work without the optional peers.
+  const [{ default: pg }, { redisStore }, { Fleet }, { Relay }] = await Promise.all([
+    import('pg'),
+    import('../../adapters/redis/index.js'),
+    import('../../adapters/postgres/fleet.js'),
+    import('../../adapters/postgres/relay.js'),
+  ]);
+  const pool = new pg.Pool({
+    connectionString: postgres,
+    max: namespaces.length + 1,
+    connectionTimeoutMillis: 10_000,
+    query_timeout: 30_000,
+    application_name: 'safehit relay',
+  }).on('error', () => {}); // An idle connection was lost, and the pool opens another.
+
+  const fleets: InstanceType<typeof Fleet>[] = [];
+  try {
+    await requireSchema(pool);
+    for (const namespace of namespaces) {
+      const store = redisStore({ url, ...(secret !== undefined && { secret }), onError: printError });
+      const fleet = new Fleet(createCache({ memory: false, store, namespace, salt: flags.salt }));
+      fleets.push(fleet);
+      await fleet.checkAgainst(pool);
+    }
+    const relays = fleets.map(
+      (fleet) => new Relay(pool, fleet, (error) => console.error(`safehit: ${fleet.namespace}: ${describe(error)}`)),
+    );
+    const printAll = (): void => relays.forEach((each, i) => void printStatus(namespaces[i], each));
+    const reports = setInterval(printAll, reportMs);
+    const stopped = untilSignal();
+    printAll();
+    await stopped;
+    clearInterval(reports);
+    await Promise.all(relays.map((each) => each.close()));
+    printAll();
+  } finally {
+    await Promise.all([pool.end(), ...fleets.map((fleet) => fleet.cache.close())]);
+  }
+}
+
+/** A second signal finds no listener and ends the process at once, which loses nothing either. */
+function untilSignal(): Promise<void> {
+  return new Promise((resolve) => {
+    const stop = (): void => {
+      process.off('SIGINT', stop).off('SIGTERM', stop);
+      resolve();
+    };
+    process.on('SIGINT', stop).on('SIGTERM', stop);
+  });
+}
+
+export function configure(command: Command): void {
+  command
+    .addOption(new Option('--postgres <url>', 'the database that holds the outbox').env('DATABASE_URL'))
+    .addOption(new Option('--redis <url>', "the application's store").env('REDIS_URL'))
+    .option('--namespace <name...>', 'the cache namespaces to serve', ['default'])
+    .addOption(new Option('--salt <text>', "the caches' salt, if they have one").env('SAFEHIT_SALT'))
+    .option('--report-every <duration>', 'how often to print the lag and the backlog', '10s')
+    .option('--print-sql', 'print the schema and exit')
+    .addHelpText('after', "\nIf the application's store has a secret, set SAFEHIT_SECRET to it.")
+    .configureOutput({ outputError: (text, write) => write(withoutUrls(text)) })
+    .action(async (flags: Flags) => {
+      if (flags.printSql) process.stdout.write(schemaSql);
+      else await relay(flags);
+    });
+}
