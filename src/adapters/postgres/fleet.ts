@@ -1,7 +1,6 @@
 import { checkTags, type DefinitionCore, type Engine, engineOf, INTERNAL, invalidOption } from '../../core/port.js';
 import { type Cache, type Clock, SafehitError } from '../../index.js';
 import { type Queryable, run } from './connection.js';
-import { postgresError } from './errors.js';
 
 /** Keeps one append short enough that Redis, which runs it alone, stays responsive. */
 const TAGS_PER_APPEND = 4096;
@@ -90,7 +89,7 @@ export class Fleet {
   checkOwner(owner: string | null | undefined): void {
     if (owner === null || owner === undefined || owner === this.fingerprint) return;
     const cause = this.hasStore ? 'another salt or secret than this process' : 'a store, which this cache lacks';
-    throw postgresError(
+    throw new SafehitError(
       'SAFEHIT_FLEET_MISMATCH',
       `The outbox of namespace "${this.namespace}" belongs to caches with ${cause}, so its rows are left alone. ` +
         "Use the application's settings. If they were changed on purpose, stop the processes that have the old ones " +

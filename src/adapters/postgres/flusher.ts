@@ -1,7 +1,7 @@
 import type { Pool } from 'pg';
 import { type Clock, SafehitError, type Timer } from '../../index.js';
 import { run } from './connection.js';
-import { type ErrorListener, postgresError } from './errors.js';
+import type { ErrorListener } from './error-listener.js';
 import { type Backlog, type NextLook, Pump, type PumpStats } from './pump.js';
 import { COMMIT_DURABLY } from './schema.js';
 
@@ -126,7 +126,7 @@ export class Flusher<Value> {
       const message = `The sink of journal "${this.settings.name}" failed on attempt ${row.attempts} at a write, which stays in the journal.`;
       // A key that keeps failing is reported ever more rarely.
       if (Number.isInteger(Math.log2(Number(row.attempts)))) {
-        this.report(postgresError('SAFEHIT_SINK_FAILED', message, { cause }));
+        this.report(new SafehitError('SAFEHIT_SINK_FAILED', message, { cause }));
       }
       // A call that timed out may yet take effect, so its key stays claimed.
       if (timeout.signal.aborted) return;

@@ -1,4 +1,4 @@
-export type { ErrorListener, PostgresErrorCode } from './errors.js';
+export type { ErrorListener } from './error-listener.js';
 export type { SinkWrite } from './flusher.js';
 export type { Journal, JournalOptions, JournalStats } from './journal.js';
 export { type Outbox, type OutboxOptions, openOutbox } from './outbox.js';

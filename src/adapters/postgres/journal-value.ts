@@ -1,6 +1,6 @@
 import { isPlainObject } from '../../core/port.js';
+import { SafehitError } from '../../index.js';
 import { isStorable } from './connection.js';
-import { postgresError } from './errors.js';
 
 /** At three bytes a character, a name and a key still fit in one index entry. */
 export const MAX_KEY_LENGTH = 512;
@@ -8,7 +8,7 @@ export const MAX_VALUE_LENGTH = 2 ** 20;
 const MAX_DEPTH = 64;
 
 function refuse(problem: string): Error {
-  return postgresError('SAFEHIT_INVALID_WRITE', `journal: ${problem}.`);
+  return new SafehitError('SAFEHIT_INVALID_WRITE', `journal: ${problem}.`);
 }
 
 export function checkKey(key: unknown, what: string): asserts key is string {

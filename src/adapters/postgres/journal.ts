@@ -10,7 +10,7 @@ import {
 } from '../../core/port.js';
 import { type Duration, SafehitError } from '../../index.js';
 import { run } from './connection.js';
-import { type ErrorListener, postgresError } from './errors.js';
+import type { ErrorListener } from './error-listener.js';
 import type { Fleet } from './fleet.js';
 import { Flusher, type FlusherStats, type SinkWrite } from './flusher.js';
 import { checkKey, encodeValue } from './journal-value.js';
@@ -169,11 +169,11 @@ export class Journal<Value> {
     if (answer === 'full') {
       this.totals.rejected++;
       const message = `Journal "${this.name}" has ${this.maxPending} keys waiting for its sink, so this write was not taken. Retry later, or raise concurrency or maxPending.`;
-      throw postgresError('SAFEHIT_JOURNAL_FULL', message);
+      throw new SafehitError('SAFEHIT_JOURNAL_FULL', message);
     }
     if (answer === 'conflict') {
       const message = `Journal "${this.name}" has seen this idempotency key with another key or value. Use a new one for each write.`;
-      throw postgresError('SAFEHIT_IDEMPOTENCY_CONFLICT', message);
+      throw new SafehitError('SAFEHIT_IDEMPOTENCY_CONFLICT', message);
     }
     if (given !== undefined) await run(tx.client, FORGET_OLD_RECEIPTS);
     // Also for a duplicate, since the first attempt's invalidation may still be pending.

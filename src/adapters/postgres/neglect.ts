@@ -1,5 +1,6 @@
+import { SafehitError } from '../../index.js';
 import { type Queryable, run } from './connection.js';
-import { type ErrorListener, postgresError } from './errors.js';
+import type { ErrorListener } from './error-listener.js';
 
 /** Steps from one namespace to the next through the index, so it costs the same under any backlog. */
 const NEGLECTED = `
@@ -35,7 +36,7 @@ export class NeglectWatch {
       const message =
         `Outbox rows of namespace ${JSON.stringify(namespace)} have waited over a minute. Run a relay for it or, if ` +
         `they are meant for "${this.served}", give that namespace to the trigger or to safehit.invalidate.`;
-      this.report(postgresError('SAFEHIT_NAMESPACE_NEGLECTED', message));
+      this.report(new SafehitError('SAFEHIT_NAMESPACE_NEGLECTED', message));
     }
     this.reported = neglected;
   }

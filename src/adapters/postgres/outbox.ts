@@ -1,7 +1,7 @@
 import type { ClientBase, Pool } from 'pg';
 import { checkOptionNames, checkType, invalidOption } from '../../core/port.js';
 import type { Cache } from '../../index.js';
-import { type ErrorListener, reporterFor } from './errors.js';
+import { type ErrorListener, reporterFor } from './error-listener.js';
 import { Fleet } from './fleet.js';
 import { Journal, type JournalOptions } from './journal.js';
 import { Relay } from './relay.js';

@@ -1,6 +1,6 @@
 import { sleep } from '../../core/port.js';
 import type { Clock, Timer } from '../../index.js';
-import type { ErrorListener } from './errors.js';
+import type { ErrorListener } from './error-listener.js';
 
 const POLL_MS = { soon: 5, later: 100 };
 const FIRST_RETRY_MS = 25;

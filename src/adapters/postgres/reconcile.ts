@@ -12,7 +12,7 @@ import {
   sleep,
 } from '../../core/port.js';
 import type { Duration, Revisions } from '../../index.js';
-import { type ErrorListener, reporterFor } from './errors.js';
+import { type ErrorListener, reporterFor } from './error-listener.js';
 
 const MAX_BATCH = 10_000;
 const MAX_REVISION_LENGTH = 2 ** 16;

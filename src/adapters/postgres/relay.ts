@@ -1,6 +1,7 @@
 import pg, { type Pool, type PoolClient, type QueryResult } from 'pg';
+import { SafehitError } from '../../index.js';
 import { type Connection, connect, run, STATEMENT_DEADLINE_MS } from './connection.js';
-import { type ErrorListener, postgresError } from './errors.js';
+import type { ErrorListener } from './error-listener.js';
 import { type Fleet, type MalformedRow, type OutboxRow, ROW_COLUMNS, readRows } from './fleet.js';
 import { NeglectWatch } from './neglect.js';
 import { type Backlog, type NextLook, Pump, type PumpStats } from './pump.js';
@@ -162,7 +163,7 @@ export class Relay {
     if (malformed.length === 0) return;
     const [{ id, reason }] = malformed;
     const message = `Moved ${malformed.length} malformed outbox row(s) to safehit.set_aside. The first has id ${id}; ${reason}`;
-    this.report(postgresError('SAFEHIT_ROW_SET_ASIDE', message));
+    this.report(new SafehitError('SAFEHIT_ROW_SET_ASIDE', message));
   }
 
   private async survey(client: PoolClient): Promise<Backlog> {

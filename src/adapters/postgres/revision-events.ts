@@ -1,7 +1,6 @@
 import { createHash } from 'node:crypto';
 import { checkCount, checkOptionNames, engineOf, invalidOption } from '../../core/port.js';
-import type { Cache, Clock } from '../../index.js';
-import { postgresError } from './errors.js';
+import { type Cache, type Clock, SafehitError } from '../../index.js';
 import { Fleet } from './fleet.js';
 import type { Invalidatable } from './transaction.js';
 
@@ -51,7 +50,7 @@ function countersOf(revision: Revision): Counters {
     const given = revision?.[name];
     const exact = typeof given === 'string' || typeof given === 'bigint' || Number.isSafeInteger(given);
     if (exact && /^\d{1,40}$/.test(String(given))) return BigInt(given);
-    throw postgresError(
+    throw new SafehitError(
       'SAFEHIT_INVALID_EVENT',
       `A revision's ${name} must be a whole number from 0 up, or its digits.`,
     );

@@ -1,6 +1,6 @@
 import type { Pool } from 'pg';
 import { MAX_TAG_LENGTH } from '../../core/port.js';
-import { postgresError } from './errors.js';
+import { SafehitError } from '../../index.js';
 
 export const SCHEMA_VERSION = 1;
 /** With the relay's batch size, this bounds a batch's memory however many tags one call records. */
@@ -146,7 +146,7 @@ export async function hasSchema(pool: Pool): Promise<boolean> {
   if (table.rowCount === 0) return false;
   const { rows } = await pool.query<{ version: number }>('SELECT max(version) AS version FROM safehit.schema_version');
   if (Number(rows[0].version) === SCHEMA_VERSION) return true;
-  throw postgresError(
+  throw new SafehitError(
     'SAFEHIT_SCHEMA_MISMATCH',
     `The database has version ${rows[0].version} of the safehit schema, and this release knows version ${SCHEMA_VERSION}. Upgrade safehit.`,
   );

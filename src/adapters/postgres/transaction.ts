@@ -2,7 +2,6 @@ import pg, { type Pool, type PoolClient } from 'pg';
 import { checkChoice, checkOptionNames, checkTags, MAX_TAGS_PER_INVALIDATION } from '../../core/port.js';
 import { type InvalidationTarget, SafehitError } from '../../index.js';
 import { connect, isStorable, run } from './connection.js';
-import { postgresError } from './errors.js';
 import { type Fleet, type OutboxRow, ROW_COLUMNS, readRows } from './fleet.js';
 
 const ISOLATION_LEVELS = ['read committed', 'repeatable read', 'serializable'] as const;
@@ -163,14 +162,14 @@ class Write {
     // A statement that was not awaited can fail between the two above. COMMIT then rolls back, without an error.
     if (command === 'COMMIT') return;
     const message = 'The transaction was rolled back, because a statement that its work did not await failed.';
-    throw postgresError('SAFEHIT_ROLLED_BACK', message);
+    throw new SafehitError('SAFEHIT_ROLLED_BACK', message);
   }
 
   private unknown(reason: string, options?: ErrorOptions): Error {
     // If it did commit, the outbox row covers it. This only gets there sooner.
     this.fleet.invalidate(this.tags).catch(() => {});
     const advice = 'The write may or may not be committed: look, or retry it only if it is idempotent.';
-    return postgresError('SAFEHIT_COMMIT_UNKNOWN', `${reason}. ${advice}`, options);
+    return new SafehitError('SAFEHIT_COMMIT_UNKNOWN', `${reason}. ${advice}`, options);
   }
 
   /** A row that is gone already has been confirmed by a relay. */

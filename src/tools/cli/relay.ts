@@ -1,9 +1,9 @@
 import { type Command, Option } from 'commander';
 import type { Pool } from 'pg';
-import { postgresError } from '../../adapters/postgres/errors.js';
 import type { Relay } from '../../adapters/postgres/relay.js';
 import { hasSchema, schemaSql } from '../../adapters/postgres/schema.js';
 import { createCache } from '../../cache.js';
+import { SafehitError } from '../../core/model/errors.js';
 import { invalidOption, parseDuration } from '../../core/model/units.js';
 
 interface Flags {
@@ -51,7 +51,7 @@ async function requireSchema(pool: Pool): Promise<void> {
     throw Object.assign(new Error(`PostgreSQL: ${describe(error)}`), { code: error.code ?? 'SAFEHIT_INVALID_OPTION' });
   });
   if (found) return;
-  throw postgresError(
+  throw new SafehitError(
     'SAFEHIT_SCHEMA_MISMATCH',
     'This database has no safehit schema. If it is the right one, run: safehit relay --print-sql | psql "$DATABASE_URL"',
   );

@@ -5,7 +5,7 @@ import { conclude, study } from '../../adapters/ai/semantic/calibration/calibrat
 import { type Calibration, checkCalibration } from '../../adapters/ai/semantic/calibration/format.js';
 import { arePairs, type LabelledQuestion } from '../../adapters/ai/semantic/calibration/labelled.js';
 import type { Embedder } from '../../adapters/ai/semantic/embedder.js';
-import { semanticError } from '../../adapters/ai/semantic/errors.js';
+import { SafehitError } from '../../core/model/errors.js';
 import { Progress, writeReports } from '../report/index.js';
 import { evaluate } from './semantic/evaluate.js';
 import { parseLabelled, readInput } from './semantic/read-labelled.js';
@@ -77,7 +77,7 @@ async function readCached(path: string | undefined): Promise<readonly LabelledQu
   const cached = path === undefined ? undefined : parseLabelled(await readInput(path), path);
   if (cached !== undefined && !arePairs(cached)) return cached;
   const problem = 'Queries with categories need --cached, a file of text and category to fill the cache with.';
-  throw semanticError('SAFEHIT_INVALID_DATA', problem);
+  throw new SafehitError('SAFEHIT_INVALID_DATA', problem);
 }
 
 async function runEvaluate(path: string, flags: EvaluateFlags): Promise<void> {

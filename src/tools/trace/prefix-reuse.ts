@@ -1,10 +1,11 @@
 import type { PrefixBlock } from '../../adapters/ai/prefix/blocks.js';
 import { PrefixIndex } from '../../adapters/ai/prefix/prefix-index.js';
+import { SafehitError } from '../../core/model/errors.js';
 import { POLICIES, type PolicyName } from '../../core/policy/policies.js';
 import { formatBytes, formatCount } from '../report/numbers.js';
 import type { Progress } from '../report/progress.js';
 import type { Findings } from './analysis.js';
-import { badLine, TraceError } from './errors.js';
+import { badLine } from './errors.js';
 import { parseObject } from './input/json-lines.js';
 import { textLines } from './input/lines.js';
 import type { Source } from './input/source.js';
@@ -65,7 +66,7 @@ export async function analysePrefixReuse(
     return index.stats();
   };
   const unlimited = run('lru', Number.POSITIVE_INFINITY);
-  if (unlimited.inputTokens === 0) throw new TraceError('SAFEHIT_TRACE_EMPTY', 'The trace holds no tokens.');
+  if (unlimited.inputTokens === 0) throw new SafehitError('SAFEHIT_TRACE_EMPTY', 'The trace holds no tokens.');
 
   const around = SHARES.map((share) => Math.ceil(Number((unlimited.tokens * share).toPrecision(2))));
   const capacities = question.capacities ?? [...new Set(around)];

@@ -1,5 +1,5 @@
 import { invalidOption, type MaybePromise } from '../../../core/port.js';
-import { semanticError } from './errors.js';
+import { SafehitError } from '../../../index.js';
 import { embedLexically, LEXICAL_ID } from './lexical.js';
 import { cosines, normalise, type Vector } from './search/vector.js';
 
@@ -46,12 +46,12 @@ function toVectors(answer: readonly ArrayLike<number>[], count: number): Vector[
   const isList = (vector: ArrayLike<number>): boolean => Array.isArray(vector) || ArrayBuffer.isView(vector);
   if (!Array.isArray(answer) || answer.length !== count || !answer.every(isList)) {
     const problem = `The embedder gets an array of texts and must return an array of as many vectors, here ${count}.`;
-    throw semanticError('SAFEHIT_INVALID_EMBEDDING', problem);
+    throw new SafehitError('SAFEHIT_INVALID_EMBEDDING', problem);
   }
   return answer.map((numbers) => {
     const values = Float32Array.from(numbers);
     if (normalise(values)) return { values };
-    throw semanticError(
+    throw new SafehitError(
       'SAFEHIT_INVALID_EMBEDDING',
       'The embedder returned a vector that is empty, all zeros or not finite.',
     );
@@ -79,7 +79,7 @@ export async function embedAll(
     vectors.push(...toVectors(answer, count));
   }
   if (vectors.every(({ values }) => values.length === vectors[0].values.length)) return vectors;
-  throw semanticError('SAFEHIT_INVALID_EMBEDDING', 'The embedder returned vectors of different widths.');
+  throw new SafehitError('SAFEHIT_INVALID_EMBEDDING', 'The embedder returned vectors of different widths.');
 }
 
 export function matchesProbes({ probes }: Fingerprint, vectors: readonly Vector[]): boolean {
@@ -91,7 +91,10 @@ export function matchesProbes({ probes }: Fingerprint, vectors: readonly Vector[
 
 export function embedderMismatch(detail: string): Error {
   const fix = 'Use the embedder that it was made with, or calibrate again.';
-  return semanticError('SAFEHIT_EMBEDDER_MISMATCH', `The calibration belongs to another embedder: ${detail}. ${fix}`);
+  return new SafehitError(
+    'SAFEHIT_EMBEDDER_MISMATCH',
+    `The calibration belongs to another embedder: ${detail}. ${fix}`,
+  );
 }
 
 /** Throws if the names alone show that the calibration is another embedder's. */

@@ -1,6 +1,5 @@
-import type { Clock } from '../../../index.js';
+import { type Clock, SafehitError } from '../../../index.js';
 import { type Embedder, embedAll, embedderMismatch, type Fingerprint, matchesProbes, PROBES } from './embedder.js';
-import { semanticError } from './errors.js';
 import type { Vector } from './search/vector.js';
 
 /** A provider can put another model behind the same name at any time. */
@@ -47,7 +46,9 @@ export class Encoder {
     return new Promise((resolve, reject) => {
       const controller = new AbortController();
       const giveUp = (): void => {
-        controller.abort(semanticError('SAFEHIT_INVALID_EMBEDDING', `The embedder took over ${CALL_TIMEOUT_MS} ms.`));
+        controller.abort(
+          new SafehitError('SAFEHIT_INVALID_EMBEDDING', `The embedder took over ${CALL_TIMEOUT_MS} ms.`),
+        );
         reject(controller.signal.reason);
       };
       const timer = this.clock.after(CALL_TIMEOUT_MS, giveUp, 'background');

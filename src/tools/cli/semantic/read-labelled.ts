@@ -5,7 +5,7 @@ import type {
   LabelledPair,
   LabelledQuestion,
 } from '../../../adapters/ai/semantic/calibration/labelled.js';
-import { semanticError } from '../../../adapters/ai/semantic/errors.js';
+import { SafehitError } from '../../../core/model/errors.js';
 import { detectLayout } from '../../trace/input/delimited-layout.js';
 
 const MOST_BYTES = 2 ** 27;
@@ -32,7 +32,7 @@ interface Row {
   readonly cells: ReadonlyMap<string, unknown>;
 }
 
-const badData = (message: string): Error => semanticError('SAFEHIT_INVALID_DATA', message);
+const badData = (message: string): Error => new SafehitError('SAFEHIT_INVALID_DATA', message);
 const simplify = (name: string): string => name.toLowerCase().replace(/[\s_-]/g, '');
 const isKnown = (name: string): boolean => Object.values(COLUMNS).some((names) => names.includes(simplify(name)));
 

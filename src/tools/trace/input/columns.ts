@@ -1,4 +1,4 @@
-import { TraceError } from '../errors.js';
+import { SafehitError } from '../../../core/model/errors.js';
 import type { Field } from '../trace-builder.js';
 import { quoted, type ReadOptions } from './reader.js';
 
@@ -51,7 +51,7 @@ function findAsked(names: readonly string[], asked: string, flag: string): numbe
   const index = exact >= 0 ? exact : names.findIndex((name) => plain(name) === plain(asked));
   if (index >= 0) return index;
   if (/^[1-9]\d*$/.test(asked) && Number(asked) <= names.length) return Number(asked) - 1;
-  throw new TraceError(
+  throw new SafehitError(
     'SAFEHIT_TRACE_COLUMN',
     `--${flag}: there is no column ${quoted(asked)}. The columns are ${listed(names)}.`,
   );
@@ -68,7 +68,7 @@ function guessKey(names: readonly string[], unused: readonly number[]): number {
       ? `none of ${listed(names)} looks like one`
       : `it could be any of ${listed(candidates.map((index) => names[index]))}`;
   const fix = 'Name it with --key COLUMN, or several with --key A,B.';
-  throw new TraceError('SAFEHIT_TRACE_COLUMN', `The key column is unclear: ${doubt}. ${fix}`);
+  throw new SafehitError('SAFEHIT_TRACE_COLUMN', `The key column is unclear: ${doubt}. ${fix}`);
 }
 
 /** Takes the columns that the user named, and finds the rest by their usual names. It never picks among several keys. */

@@ -1,4 +1,5 @@
-import { badLine, TraceError } from '../errors.js';
+import { SafehitError } from '../../../core/model/errors.js';
+import { badLine } from '../errors.js';
 import { padded, viewOf } from '../key-hash.js';
 import type { TraceBuilder } from '../trace-builder.js';
 import { type Amount, Amounts } from './amounts.js';
@@ -23,7 +24,7 @@ function withoutHeader({ width, sample }: Layout, options: ReadOptions): ReadOpt
   const sizes = sample.filter((cells) => isFigure(cells[1] ?? '')).length;
   if (width === 2 && sizes * 2 >= sample.length && !startsWithTimes)
     return { ...options, key: ['1'], size: options.size ?? '2' };
-  throw new TraceError(
+  throw new SafehitError(
     'SAFEHIT_TRACE_COLUMN',
     `The key column is unclear: the file has ${width} columns and no header that names one. Give its name or number, ` +
       'as in --key 2 (and --size, --cost, --time), or --format lines if each whole line is a key.',

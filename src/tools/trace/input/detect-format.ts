@@ -1,4 +1,4 @@
-import { TraceError } from '../errors.js';
+import { SafehitError } from '../../../core/model/errors.js';
 import { RECORDING_MARK } from '../recording-format.js';
 import { isAccessLogLine } from './access-log.js';
 import { looksLikeOracleGeneral } from './oracle-general.js';
@@ -28,7 +28,7 @@ export function detectFormat(head: Buffer, asked: Format | undefined): Format {
   const advice = FOREIGN.find(([hex]) => signature.startsWith(hex))?.[1];
   if (advice !== undefined || isBinary(start)) {
     const problem = advice ?? 'binary, and neither gzip nor oracleGeneral. Unpack it, or convert it to CSV.';
-    throw new TraceError('SAFEHIT_TRACE_FORMAT', `The file is ${problem}`);
+    throw new SafehitError('SAFEHIT_TRACE_FORMAT', `The file is ${problem}`);
   }
 
   const lines = start

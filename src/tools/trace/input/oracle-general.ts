@@ -1,4 +1,4 @@
-import { TraceError } from '../errors.js';
+import { SafehitError } from '../../../core/model/errors.js';
 import { padded, viewOf } from '../key-hash.js';
 import type { ReadContext, Reader } from './reader.js';
 
@@ -44,7 +44,7 @@ export function oracleGeneral({ builder, options }: ReadContext): Reader {
       return end;
     },
     stuck: () =>
-      new TraceError(
+      new SafehitError(
         'SAFEHIT_TRACE_ROW',
         `Record ${builder.requests + 1} is cut short: oracleGeneral records have ${RECORD_BYTES} bytes. Copy the file again.`,
       ),

@@ -1,6 +1,7 @@
+import { SafehitError } from '../../../core/model/errors.js';
 import { formatBytes, formatCount } from '../../report/numbers.js';
 import type { Progress } from '../../report/progress.js';
-import { badOption, TraceError } from '../errors.js';
+import { badOption } from '../errors.js';
 import type { RecordingHeader } from '../recording-format.js';
 import type { Trace } from '../trace.js';
 import { TraceBuilder } from '../trace-builder.js';
@@ -81,7 +82,7 @@ export async function readTrace(
   const reader = await readerFor(format, { head, options, builder, notes: recording ? [] : notes });
   await source.feed(reader, (share) => progress.update(`Reading: ${formatCount(builder.requests)} requests`, share));
   const trace = builder.finish();
-  if (trace.keys.length === 0) throw new TraceError('SAFEHIT_TRACE_EMPTY', 'The trace holds no requests.');
+  if (trace.keys.length === 0) throw new SafehitError('SAFEHIT_TRACE_EMPTY', 'The trace holds no requests.');
   if (options.ttl !== undefined) checkTimes(trace, builder, notes);
 
   const limit = `the memory limit of ${formatBytes(options.memory)} (--memory)`;
@@ -104,7 +105,7 @@ export async function readTrace(
   const { sampleRate, rows, totals } = recording;
   if (builder.requests !== rows) {
     const problem = `The recording should have ${rows} rows and has ${builder.requests}. Copy it again, whole and alone.`;
-    throw new TraceError('SAFEHIT_TRACE_ROW', problem);
+    throw new SafehitError('SAFEHIT_TRACE_ROW', problem);
   }
   if (sampleRate < 1)
     notes.push(`The recorder sampled 1 key in ${formatCount(1 / sampleRate)}, so figures are estimates.`);

@@ -1,4 +1,5 @@
-import { badLine, TraceError } from '../errors.js';
+import { SafehitError } from '../../../core/model/errors.js';
+import { badLine } from '../errors.js';
 import { RECORDING_MARK, RECORDING_VERSION, type RecordingHeader } from '../recording-format.js';
 import { parseObject } from './json-lines.js';
 
@@ -11,7 +12,7 @@ export function readRecordingHeader(head: Buffer): RecordingHeader {
   const header = parseObject(first.slice(RECORDING_MARK.length), 1) as Partial<RecordingHeader>;
   if (header.version !== RECORDING_VERSION) {
     const problem = `This release reads recordings of version ${RECORDING_VERSION}, and this is another. Upgrade safehit.`;
-    throw new TraceError('SAFEHIT_TRACE_FORMAT', problem);
+    throw new SafehitError('SAFEHIT_TRACE_FORMAT', problem);
   }
   const { sampleRate = 0, rows, hits, totals, capacity } = header;
   const amounts = [sampleRate, rows, hits, totals?.requests, totals?.bytes, totals?.cost, capacity?.limit];

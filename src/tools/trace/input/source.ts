@@ -1,6 +1,6 @@
 import { closeSync, fstatSync, openSync, readSync } from 'node:fs';
 import { pipeline, Readable } from 'node:stream';
-import { TraceError } from '../errors.js';
+import { SafehitError } from '../../../core/model/errors.js';
 import { padded } from '../key-hash.js';
 import { endOfLines, LONGEST_ROW_BYTES, type Reader } from './reader.js';
 import { LF } from './rows.js';
@@ -117,7 +117,7 @@ export async function openSource(path: string): Promise<Source> {
   const explain = (error: NodeJS.ErrnoException): never => {
     if (error.errno === undefined) throw error;
     const reason = REASONS[error.code ?? ''] ?? error.message;
-    throw new TraceError('SAFEHIT_TRACE_UNREADABLE', `Cannot read ${path}: ${reason}.`, { cause: error });
+    throw new SafehitError('SAFEHIT_TRACE_UNREADABLE', `Cannot read ${path}: ${reason}.`, { cause: error });
   };
   const source = await open(path).catch(explain);
   return { ...source, feed: (reader, onChunk) => source.feed(reader, onChunk).catch(explain) };

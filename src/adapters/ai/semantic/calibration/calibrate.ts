@@ -1,6 +1,6 @@
 import { checkChoice, checkFraction, checkOptionNames, checkType, invalidOption } from '../../../../core/port.js';
+import { SafehitError } from '../../../../index.js';
 import { type Embedder, embedAll, embedderId, PROBES } from '../embedder.js';
-import { semanticError } from '../errors.js';
 import { whyIneligible } from '../language/reading.js';
 import { loadGraphs } from '../search/graph.js';
 import type { Member } from '../search/partition.js';
@@ -35,7 +35,7 @@ function rehearse(data: LabelledData, toMember: ToMember, plan: Plan): Iterable<
   const isNew = (key: string): boolean => !seen.has(key) && Boolean(seen.add(key));
   if (arePairs(data)) {
     if (data.every(({ same }) => same)) {
-      throw semanticError(
+      throw new SafehitError(
         'SAFEHIT_INVALID_DATA',
         'Every pair is labelled the same. Add pairs that must not share an answer.',
       );
@@ -46,7 +46,7 @@ function rehearse(data: LabelledData, toMember: ToMember, plan: Plan): Iterable<
     return rehearsePairs(pairs, plan);
   }
   if (data.every(({ category }) => String(category) === String(data[0].category))) {
-    throw semanticError(
+    throw new SafehitError(
       'SAFEHIT_INVALID_DATA',
       'Every question has the same category. Add questions with other answers.',
     );
@@ -118,7 +118,7 @@ export function conclude(result: Study): Calibration {
     const { threshold, ...heldOut } = chosen;
     tiers.push({ fromRepeats, neighbours, ...scorer, threshold, leastSimilarity, heldOut });
   }
-  if (tiers.length === 0) throw semanticError('SAFEHIT_BUDGET_UNMET', explainRefusal(result.tiers, result.budget));
+  if (tiers.length === 0) throw new SafehitError('SAFEHIT_BUDGET_UNMET', explainRefusal(result.tiers, result.budget));
   return { ...result, tiers };
 }
 

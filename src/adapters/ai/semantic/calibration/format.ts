@@ -1,6 +1,6 @@
+import { SafehitError } from '../../../../index.js';
 import type { Fingerprint } from '../embedder.js';
 import { PROBES } from '../embedder.js';
-import { semanticError } from '../errors.js';
 import type { Tier } from '../gate/gate.js';
 import { SIGNALS } from '../gate/proposal.js';
 import type { OperatingPoint } from './certify.js';
@@ -58,5 +58,5 @@ export function checkCalibration(value: unknown, where: string): Calibration {
   const fault = findFault(value as Partial<Calibration>);
   if (fault === undefined) return structuredClone(value as Calibration);
   const fix = 'Make one with `safehit semantic calibrate`.';
-  throw semanticError('SAFEHIT_INVALID_CALIBRATION', `${where} cannot be used: ${fault}. ${fix}`);
+  throw new SafehitError('SAFEHIT_INVALID_CALIBRATION', `${where} cannot be used: ${fault}. ${fix}`);
 }

@@ -1,4 +1,4 @@
-import { semanticError } from '../errors.js';
+import { SafehitError } from '../../../../index.js';
 
 /** Questions of one category share an answer. */
 export interface LabelledQuestion {
@@ -23,7 +23,7 @@ export function arePairs(data: LabelledData): data is readonly LabelledPair[] {
 export function checkLabelled(data: LabelledData, where: string): void {
   const expected = 'all { text, category } or all { a, b, same }';
   if (!Array.isArray(data) || data.length === 0) {
-    throw semanticError('SAFEHIT_INVALID_DATA', `${where} takes an array of rows, ${expected}.`);
+    throw new SafehitError('SAFEHIT_INVALID_DATA', `${where} takes an array of rows, ${expected}.`);
   }
   const rows: readonly Partial<LabelledQuestion & LabelledPair>[] = data;
   const pairs = 'same' in Object(rows[0]);
@@ -33,7 +33,7 @@ export function checkLabelled(data: LabelledData, where: string): void {
       : typeof row?.text !== 'string' || !['string', 'number'].includes(typeof row.category),
   );
   if (bad >= 0)
-    throw semanticError('SAFEHIT_INVALID_DATA', `${where}: row ${bad + 1} does not fit. Rows must be ${expected}.`);
+    throw new SafehitError('SAFEHIT_INVALID_DATA', `${where}: row ${bad + 1} does not fit. Rows must be ${expected}.`);
 }
 
 export function textsOf(data: LabelledData): string[] {
