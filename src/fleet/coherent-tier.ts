@@ -10,15 +10,15 @@ import type {
   TierStatus,
 } from '../core/tier.js';
 import type { Backend, Message, Session } from './backend.js';
+import { CircuitBreaker } from './circuit-breaker.js';
 import { Confirmations } from './confirmations.js';
-import { Entries } from './entries.js';
+import { EntryCodec } from './entry-codec.js';
+import { EntryFetcher, type EntryRequest } from './entry-fetcher.js';
 import { EpochWatch } from './epoch-watch.js';
-import { Fills } from './fills.js';
+import { FillLeases } from './fill-leases.js';
 import { Hashes } from './hashes.js';
 import { Invalidator } from './invalidator.js';
-import { Link } from './link.js';
 import { Member } from './member.js';
-import { type Read, Reader } from './reader.js';
 import { Reconciler, type Reconciliation } from './reconciler.js';
 import { DEFAULT_TIMEOUT_MS, LEASE_MS } from './timing.js';
 
@@ -34,12 +34,12 @@ export class CoherentTier implements SharedTier {
   /** As receipts name this process. */
   readonly process: string;
   private readonly hashes: Hashes;
-  private readonly link: Link;
+  private readonly breaker: CircuitBreaker;
   private readonly confirmations: Confirmations;
   private readonly member: Member | undefined;
   private readonly invalidator: Invalidator;
-  private readonly reader: Reader;
-  private readonly fills: Fills;
+  private readonly fetcher: EntryFetcher;
+  private readonly fillLeases: FillLeases;
   private readonly reconciler: Reconciler;
   private closing: Promise<void> | undefined;
 
@@ -49,26 +49,31 @@ export class CoherentTier implements SharedTier {
     const hashes = new Hashes(host.salt, options.secret);
     const { fingerprint } = hashes;
     const backend = open({ clock, namespace, process, fingerprint, onMessage: (message) => this.receive(message) });
-    const link = new Link(backend, clock, options.timeoutMs ?? DEFAULT_TIMEOUT_MS, options.onOutage ?? (() => {}));
+    const breaker = new CircuitBreaker(
+      backend,
+      clock,
+      options.timeoutMs ?? DEFAULT_TIMEOUT_MS,
+      options.onOutage ?? (() => {}),
+    );
     const epochs = new EpochWatch(clock);
-    const entries = new Entries(host, hashes);
-    const member = host.hasMemory ? new Member(host, link, epochs, this.acknowledge.bind(this)) : undefined;
+    const codec = new EntryCodec(host, hashes);
+    const member = host.hasMemory ? new Member(host, breaker, epochs, this.acknowledge.bind(this)) : undefined;
 
     this.process = process;
     this.hashes = hashes;
-    this.link = link;
+    this.breaker = breaker;
     this.member = member;
-    this.confirmations = new Confirmations(link, clock, epochs);
-    this.invalidator = new Invalidator(host, link, this.confirmations, (epoch, record) => {
+    this.confirmations = new Confirmations(breaker, clock, epochs);
+    this.invalidator = new Invalidator(host, breaker, this.confirmations, (epoch, record) => {
       member?.receive(epoch, { ...record, author: process });
     });
-    this.reader = new Reader(host, link, hashes, entries, this.invalidator, member);
-    this.fills = new Fills(host, link, hashes, entries, member);
-    this.reconciler = new Reconciler(link, clock, hashes);
+    this.fetcher = new EntryFetcher(host, breaker, hashes, codec, this.invalidator, member);
+    this.fillLeases = new FillLeases(host, breaker, hashes, codec, member);
+    this.reconciler = new Reconciler(breaker, clock, hashes);
     if (member === undefined) return;
     member.sync();
     // A record appended between the join and the subscription would otherwise wait for the first renewal.
-    void link.listen().then(() => member.sync());
+    void breaker.listen().then(() => member.sync());
     this.reconciler.schedule();
   }
 
@@ -81,11 +86,11 @@ export class CoherentTier implements SharedTier {
   }
 
   read(key: SharedKey): Promise<SharedRead> {
-    return this.reader.read(key);
+    return this.fetcher.read(key);
   }
 
   claim(key: SharedKey, seen: Sighting, signal: AbortSignal): Promise<Claim> {
-    return this.fills.claim(key, seen as Read | undefined, signal);
+    return this.fillLeases.claim(key, seen as EntryRequest | undefined, signal);
   }
 
   invalidate(tags: readonly TagId[], mode: InvalidationMode, wait: boolean): Promise<Receipt> {
@@ -98,18 +103,18 @@ export class CoherentTier implements SharedTier {
 
   status(): TierStatus {
     return {
-      state: this.link.state,
+      state: this.breaker.state,
       leaseMs: LEASE_MS,
       pendingInvalidations: this.invalidator.backlog,
       invalidationLagMs: this.invalidator.lagMs,
-      counters: { ...this.link.counters },
+      counters: { ...this.breaker.counters },
     };
   }
 
   close(): Promise<void> {
     this.reconciler.close();
-    this.closing ??= Promise.all([this.member?.leave(), this.invalidator.close(), this.fills.close()]).then(() =>
-      this.link.close(),
+    this.closing ??= Promise.all([this.member?.leave(), this.invalidator.close(), this.fillLeases.close()]).then(() =>
+      this.breaker.close(),
     );
     return this.closing;
   }
@@ -117,7 +122,7 @@ export class CoherentTier implements SharedTier {
   private receive(message: Message): void {
     switch (message.kind) {
       case 'record':
-        this.link.noteRecord(true);
+        this.breaker.noteRecord(true);
         this.member?.receive(message.epoch, message.record);
         break;
       case 'epoch':
@@ -127,12 +132,12 @@ export class CoherentTier implements SharedTier {
         this.confirmations.acknowledged(message.member, message.epoch, message.number);
         break;
       case 'filled':
-        this.fills.wake(message.key);
+        this.fillLeases.wake(message.key);
     }
   }
 
   private acknowledge(author: string, epoch: string, number: number): void {
     if (author === this.process) this.confirmations.acknowledged(author, epoch, number);
-    else this.link.withDeadline((backend) => backend.acknowledge(author, epoch, number)).catch(() => {});
+    else this.breaker.withDeadline((backend) => backend.acknowledge(author, epoch, number)).catch(() => {});
   }
 }

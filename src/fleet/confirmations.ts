@@ -1,8 +1,8 @@
 import type { Clock, Timer } from '../core/clock.js';
 import type { Receipt } from '../core/tier.js';
 import type { MemberState, Roster } from './backend.js';
+import type { CircuitBreaker } from './circuit-breaker.js';
 import type { EpochWatch } from './epoch-watch.js';
-import type { Link } from './link.js';
 import { LEASE_MS } from './timing.js';
 
 /** Acknowledgements come as messages. While some are missing, the roster is read this often in case they were lost. */
@@ -42,7 +42,7 @@ export class Confirmations {
   private polling = false;
 
   constructor(
-    private readonly link: Link,
+    private readonly breaker: CircuitBreaker,
     private readonly clock: Clock,
     private readonly epochs: EpochWatch,
   ) {}
@@ -130,7 +130,7 @@ export class Confirmations {
       next = Math.min(next, nextEnd(wait));
       this.finishIfDone(wait);
     }
-    this.link.counters.waitedOut += evict.size;
+    this.breaker.counters.waitedOut += evict.size;
     if (settle || evict.size > 0 || !this.polling) void this.poll(settle, [...evict.values()]);
     if (this.waits.size > 0) this.wakeBy(next);
   }
@@ -140,7 +140,7 @@ export class Confirmations {
     const waits = [...this.waits];
     const { epoch } = this;
     this.polling = true;
-    const roster = await this.link.log((backend) => backend.roster({ epoch, settle, evict })).catch(() => undefined);
+    const roster = await this.breaker.log((backend) => backend.roster({ epoch, settle, evict })).catch(() => undefined);
     this.polling = false;
     if (roster === undefined) return;
     const members = new Map<string, MemberState>(roster.members.map((member) => [member.id, member]));

@@ -3,8 +3,8 @@ import { SafehitError } from '../core/model/errors.js';
 import type { InvalidationMode, TagId } from '../core/model/tags.js';
 import type { Receipt, TierHost } from '../core/tier.js';
 import type { LogRecord, Roster } from './backend.js';
+import type { CircuitBreaker } from './circuit-breaker.js';
 import type { Confirmations } from './confirmations.js';
-import type { Link } from './link.js';
 
 /** Bounds the time for which one append occupies the server. */
 export const MAX_TAGS_PER_RECORD = 2048;
@@ -59,7 +59,7 @@ export class Invalidator {
 
   constructor(
     private readonly host: TierHost,
-    private readonly link: Link,
+    private readonly breaker: CircuitBreaker,
     private readonly confirmations: Confirmations,
     private readonly onAppend: (epoch: string, record: Omit<LogRecord, 'author'>) => void,
   ) {}
@@ -111,7 +111,7 @@ export class Invalidator {
 
   private async drain(): Promise<void> {
     // Acknowledgements come as messages. The wait also lets the calls of this tick join the batch.
-    await this.link.listen();
+    await this.breaker.listen();
     while (this.open !== undefined) {
       const batch = this.open;
       this.open = undefined;
@@ -134,7 +134,7 @@ export class Invalidator {
       const hard = take(batch.hard, MAX_TAGS_PER_RECORD);
       const soft = take(batch.soft, MAX_TAGS_PER_RECORD - hard.length);
       try {
-        const roster = await this.link.log((backend) => backend.append(hard, soft, batch.everything));
+        const roster = await this.breaker.log((backend) => backend.append(hard, soft, batch.everything));
         batch.everything = false;
         this.onAppend(roster.epoch, { number: roster.head, time: roster.time, hard, soft });
         if (batch.hard.size + batch.soft.size === 0) return roster;
@@ -174,7 +174,7 @@ export class Invalidator {
     for (const call of this.closing ? rejected.concat(batch.calls) : rejected) call.reject(error);
     if (this.closing) return;
     const mode = batch.calls.length > 0 ? undefined : 'background';
-    this.retry = this.host.clock.after(this.link.retryDelay(), () => this.start(), mode);
+    this.retry = this.host.clock.after(this.breaker.retryDelay(), () => this.start(), mode);
   }
 }
 

@@ -1,8 +1,8 @@
 import type { Timer } from '../core/clock.js';
 import type { TierHost } from '../core/tier.js';
 import type { LogRecord, SyncReply } from './backend.js';
+import type { CircuitBreaker } from './circuit-breaker.js';
 import type { EpochWatch } from './epoch-watch.js';
-import type { Link } from './link.js';
 import { PositionMap } from './position-map.js';
 import { ServerTime } from './server-time.js';
 import { LEASE_MS, RENEW_MS, TRUST_MS } from './timing.js';
@@ -29,7 +29,7 @@ export class Member {
 
   constructor(
     private readonly host: TierHost,
-    private readonly link: Link,
+    private readonly breaker: CircuitBreaker,
     private readonly epochs: EpochWatch,
     private readonly acknowledge: Acknowledge,
   ) {}
@@ -76,7 +76,7 @@ export class Member {
     this.trust(Number.NEGATIVE_INFINITY);
     if (this.failing) return;
     await this.syncing;
-    if (!this.failing) await this.link.log((backend) => backend.leave()).catch(() => {});
+    if (!this.failing) await this.breaker.log((backend) => backend.leave()).catch(() => {});
   }
 
   private async regainLease(): Promise<void> {
@@ -94,13 +94,13 @@ export class Member {
     const askedAt = clock.now();
     const { epoch, applied, retire } = this;
     const request = { epoch, applied, retire, settle: askedAt >= this.settlesAt };
-    const reply = await this.link.log((backend) => backend.sync(request)).catch(() => undefined);
+    const reply = await this.breaker.log((backend) => backend.sync(request)).catch(() => undefined);
     this.failing = reply === undefined;
     if (reply !== undefined && !this.left) this.follow(reply, applied, askedAt);
     this.syncing = undefined;
     if (this.left) return;
     if (this.syncAgain && !this.failing) this.sync();
-    else this.timer = clock.after(this.failing ? this.link.retryDelay() : RENEW_MS, () => this.sync(), 'background');
+    else this.timer = clock.after(this.failing ? this.breaker.retryDelay() : RENEW_MS, () => this.sync(), 'background');
   }
 
   private follow(reply: SyncReply, asked: number, askedAt: number): void {
@@ -108,10 +108,10 @@ export class Member {
     // Records that no message brought: the acknowledgements may be lost too, and the next renewal stores one.
     if (reply.epoch === this.epoch && reply.head > this.applied) {
       this.syncAgain = true;
-      this.link.noteRecord(false);
+      this.breaker.noteRecord(false);
     }
     if (reply.epoch !== this.epoch) {
-      this.link.counters.epochs++;
+      this.breaker.counters.epochs++;
       this.epoch = reply.epoch;
       this.retire = false;
       this.settlesAt = this.epochs.settlesAt(reply.epoch);
@@ -121,14 +121,14 @@ export class Member {
       this.syncAgain = true;
       return;
     } else if (reply.records.length === 0 && reply.head > this.applied) {
-      this.link.counters.gaps++;
+      this.breaker.counters.gaps++;
       this.restartAt(reply.head);
     }
     this.time = time;
     // Messages may have brought some of the records while the reply was on its way.
     this.apply(reply.records.filter((record) => record.number > this.applied));
     if (this.applied < reply.head) return;
-    if (this.trustedUntil !== Number.NEGATIVE_INFINITY && !this.holdsLease()) this.link.counters.lapses++;
+    if (this.trustedUntil !== Number.NEGATIVE_INFINITY && !this.holdsLease()) this.breaker.counters.lapses++;
     this.trust(askedAt + TRUST_MS);
   }
 

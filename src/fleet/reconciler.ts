@@ -1,9 +1,9 @@
 import { type Clock, sleep, type Timer } from '../core/clock.js';
 import { GONE } from '../core/model/log.js';
 import { headOf } from './backend.js';
+import type { CircuitBreaker } from './circuit-breaker.js';
 import { FORMAT, openEnvelope, tagsOf } from './envelope.js';
 import type { Hashes } from './hashes.js';
-import type { Link } from './link.js';
 import { TagCheck } from './tag-check.js';
 import { LEASE_MS } from './timing.js';
 
@@ -37,7 +37,7 @@ export class Reconciler {
   private cursor = '';
 
   constructor(
-    private readonly link: Link,
+    private readonly breaker: CircuitBreaker,
     private readonly clock: Clock,
     private readonly hashes: Hashes,
   ) {}
@@ -66,11 +66,13 @@ export class Reconciler {
   }
 
   private async takeTurn(): Promise<void> {
-    const { clock, link } = this;
+    const { clock, breaker } = this;
     const { signal } = this.closed;
     const endsAt = clock.now() + INTERVAL_MS;
     try {
-      const election = await link.entry(ELECTION, (backend) => backend.claim(ELECTION, '', clock.token(), INTERVAL_MS));
+      const election = await breaker.entry(ELECTION, (backend) =>
+        backend.claim(ELECTION, '', clock.token(), INTERVAL_MS),
+      );
       if (election !== 'granted') return;
       const report = emptyReport();
       await this.removeDeadMembers(report);
@@ -80,14 +82,14 @@ export class Reconciler {
         await sleep(clock, PAUSE_MS + page.bytes / BYTES_PER_MS, signal, 'background');
       } while (this.cursor !== '' && clock.now() < endsAt);
     } catch {
-      // The link has counted the failure, and a later turn carries on.
+      // The breaker has counted the failure, and a later turn carries on.
     } finally {
       if (!signal.aborted) this.schedule();
     }
   }
 
   private async removeDeadMembers(report: Reconciliation): Promise<void> {
-    const { epoch, members } = await this.link.log((backend) =>
+    const { epoch, members } = await this.breaker.log((backend) =>
       backend.roster({ epoch: '', settle: false, evict: [] }),
     );
     // A timer may fire a little early.
@@ -96,17 +98,17 @@ export class Reconciler {
       await sleep(this.clock, endsAt - this.clock.now(), this.closed.signal);
       if (this.closed.signal.aborted) return;
     }
-    const after = await this.link.log((backend) => backend.roster({ epoch, settle: false, evict: members }));
+    const after = await this.breaker.log((backend) => backend.roster({ epoch, settle: false, evict: members }));
     const remaining = new Set(after.members.map((member) => member.id));
     report.deadMembers = members.filter((member) => !remaining.has(member.id)).length;
   }
 
   private async sweepPage(from: string, report: Reconciliation): Promise<{ cursor: string; bytes: number }> {
-    const { link } = this;
-    const { cursor, keys } = await link.withDeadline((backend) => backend.scan(from));
+    const { breaker } = this;
+    const { cursor, keys } = await breaker.withDeadline((backend) => backend.scan(from));
     let bytes = 0;
     // A page comes from one shard.
-    const texts = keys.length === 0 ? [] : await link.entry(keys[0], (backend) => backend.get(keys));
+    const texts = keys.length === 0 ? [] : await breaker.entry(keys[0], (backend) => backend.get(keys));
     const found = keys.flatMap((key, i) => {
       const text = texts[i];
       bytes += text?.length ?? 0;
@@ -115,16 +117,16 @@ export class Reconciler {
     if (found.length === 0) return { cursor, bytes };
 
     const tags = found.map(({ envelope }) => (envelope === undefined ? [] : tagsOf(envelope)));
-    const check = await TagCheck.ask(link, this.clock, tags);
+    const check = await TagCheck.ask(breaker, this.clock, tags);
     const discards = found.map(async ({ key, text, envelope }) => {
       report.scanned++;
-      link.counters.scanned++;
+      breaker.counters.scanned++;
       if (envelope !== undefined && check.staleSince(envelope, tagsOf(envelope)) !== GONE) return;
       const finding = envelope !== undefined ? 'invalidated' : text.startsWith(FORMAT) ? 'corrupt' : 'otherFormat';
       report[finding]++;
       if (finding === 'otherFormat') return;
-      await link.entry(key, (backend) => backend.discard(key, headOf(text)));
-      link.counters.reclaimed++;
+      await breaker.entry(key, (backend) => backend.discard(key, headOf(text)));
+      breaker.counters.reclaimed++;
     });
     await Promise.all(discards);
     return { cursor, bytes };

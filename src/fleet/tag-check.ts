@@ -2,8 +2,8 @@ import type { Clock } from '../core/clock.js';
 import { GONE, NEVER } from '../core/model/log.js';
 import type { TagId } from '../core/model/tags.js';
 import type { LogState, TagHistory, TagTable } from './backend.js';
+import type { CircuitBreaker } from './circuit-breaker.js';
 import type { Stamp } from './envelope.js';
-import type { Link } from './link.js';
 import { ServerTime } from './server-time.js';
 
 /** The server's tag table at one moment, as far as it was asked. */
@@ -15,13 +15,13 @@ export class TagCheck {
   ) {}
 
   /** `lists` holds the tags of each entry. */
-  static async ask(link: Link, clock: Clock, lists: readonly (readonly TagId[])[]): Promise<TagCheck> {
+  static async ask(breaker: CircuitBreaker, clock: Clock, lists: readonly (readonly TagId[])[]): Promise<TagCheck> {
     const indexes = new Map<TagId, number>();
     for (const tags of lists) {
       for (const tag of tags) if (!indexes.has(tag)) indexes.set(tag, indexes.size);
     }
     const askedAt = clock.now();
-    const table = await link.logForReader((backend) => backend.lookUp([...indexes.keys()]));
+    const table = await breaker.logForReader((backend) => backend.lookUp([...indexes.keys()]));
     return new TagCheck(table, indexes, new ServerTime(table.time, askedAt, clock.now()));
   }
 

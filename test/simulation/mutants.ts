@@ -2,7 +2,7 @@
 
 import { Load } from '../../dist/esm/core/load/load.js';
 import { EpochWatch } from '../../dist/esm/fleet/epoch-watch.js';
-import { Fills } from '../../dist/esm/fleet/fills.js';
+import { FillLeases } from '../../dist/esm/fleet/fill-leases.js';
 import { Member } from '../../dist/esm/fleet/member.js';
 import { SimulatedServer } from '../../dist/esm/tools/simulation/server.js';
 
@@ -35,7 +35,7 @@ export const MUTANTS = {
       },
     });
     const restore = replace(
-      Fills,
+      FillLeases,
       'store',
       (store) =>
         async function (hold, entry) {

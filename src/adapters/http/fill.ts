@@ -1,5 +1,6 @@
 import { isBackground, peekPrevious, publish } from '../../core/port.js';
 import type { Clock, LoadContext } from '../../index.js';
+import type { Exchange } from './exchange.js';
 import { OriginFailure, type OriginResponse } from './origin.js';
 import { discard, joinChunks, Recording, toReadable } from './recording.js';
 import { type Body, relayed, tailor, whole } from './rules/answers.js';
@@ -10,14 +11,13 @@ import { assess, hasValidator, type Refusal, type StoredHead, type StoredRespons
 import { tagsOf } from './rules/tags.js';
 import { type FieldChanges, freshen, validatorsOf } from './rules/validation.js';
 import { selects } from './rules/variants.js';
-import type { Trip } from './trip.js';
 
 /** What a load tells its waiters as soon as it has the head. */
 export type Progress =
   | { readonly kind: 'response'; readonly head: StoredHead; readonly open: () => Body | undefined }
-  | { readonly kind: 'unshared'; readonly traits: number };
+  | { readonly kind: 'hit-for-pass'; readonly traits: number };
 
-type Context = LoadContext<Trip>;
+type Context = LoadContext<Exchange>;
 
 const SERVER_ERRORS = new Set([500, 502, 503, 504]);
 const UNCONDITIONAL: FieldChanges = {
@@ -36,19 +36,19 @@ export class Filler {
   ) {}
 
   load(ctx: Context): Promise<StoredResponse | undefined> {
-    const trip = ctx.context;
+    const exchange = ctx.context;
     if (isBackground(ctx)) return this.fill(ctx, undefined);
-    const load = this.fill(ctx, trip);
-    trip.load = load;
+    const load = this.fill(ctx, exchange);
+    exchange.load = load;
     return load;
   }
 
   /** Whether a response that was fetched outside a load could have been stored, and if not, why. */
-  assess(trip: Pick<Trip, 'request'>, response: OriginResponse, sentAt: number): StoredHead | Refusal {
+  assess(exchange: Pick<Exchange, 'request'>, response: OriginResponse, sentAt: number): StoredHead | Refusal {
     const receivedAt = this.clock.wallTime();
     // A handler's running time is not time in transit, so it does not age the response.
     const timing = { sentAt: this.profile.remote ? sentAt : receivedAt, receivedAt };
-    const head = assess(trip.request, response, this.profile, timing);
+    const head = assess(exchange.request, response, this.profile, timing);
     if (typeof head === 'string') return head;
     const { body, fields } = response;
     const length = body instanceof Uint8Array ? body.length : Number(fields['content-length']);
@@ -56,14 +56,14 @@ export class Filler {
   }
 
   /** `caller` is absent in the background. */
-  private async fill(ctx: Context, caller: Trip | undefined): Promise<StoredResponse | undefined> {
-    const trip = ctx.context;
+  private async fill(ctx: Context, caller: Exchange | undefined): Promise<StoredResponse | undefined> {
+    const exchange = ctx.context;
     const stored = peekPrevious(ctx) as StoredResponse | undefined;
-    const previous = stored !== undefined && selects(stored, trip.request) ? stored : undefined;
+    const previous = stored !== undefined && selects(stored, exchange.request) ? stored : undefined;
     const validated = previous !== undefined && hasValidator(previous.fields) ? previous : undefined;
     const sentAt = this.clock.wallTime();
     const received = await this.ask(ctx, caller, validated);
-    if (SERVER_ERRORS.has(received.status) && previous !== undefined && mayStandIn(previous, trip)) {
+    if (SERVER_ERRORS.has(received.status) && previous !== undefined && mayStandIn(previous, exchange)) {
       if (caller === undefined) discard(received.body);
       throw new OriginFailure(received);
     }
@@ -71,16 +71,20 @@ export class Filler {
     const confirmed = received.status === 304 ? validated : undefined;
     if (confirmed) discard(received.body);
     const response = confirmed ? { ...freshen(confirmed, received), body: confirmed.body } : received;
-    const status = `fwd=${trip.reason}; fwd-status=${received.status}`;
-    const head = ctx.signal.aborted ? 'too-slow' : this.assess(trip, response, sentAt);
+    const status = `fwd=${exchange.reason}; fwd-status=${received.status}`;
+    const head = ctx.signal.aborted ? 'too-slow' : this.assess(exchange, response, sentAt);
     const tags = tagsOf(response.fields);
     if (typeof head === 'string' || tags === undefined) {
       const refusal = typeof head === 'string' ? head : 'tags';
       const message = relayed(response, `${status}; detail=${refusal}`, this.profile);
       // The client's validators were replaced on the way, so they are checked here.
-      this.deliver(caller, response.body, validated ? tailor(trip.request, message, this.profile, sentAt) : message);
+      this.deliver(
+        caller,
+        response.body,
+        validated ? tailor(exchange.request, message, this.profile, sentAt) : message,
+      );
       if (response.status < 500 && refusal !== 'status' && refusal !== 'too-slow') {
-        publish(ctx, { kind: 'unshared', traits: trip.request.traits } satisfies Progress);
+        publish(ctx, { kind: 'hit-for-pass', traits: exchange.request.traits } satisfies Progress);
       }
       return decline(ctx);
     }
@@ -90,7 +94,7 @@ export class Filler {
       const now = this.clock.wallTime();
       const age = confirmed || head.fields.age !== undefined ? ageOf(head, now) : undefined;
       const full = whole(head, body, age, `${status}; stored`, this.profile);
-      this.deliver(caller, body, tailor(trip.request, full, this.profile, now));
+      this.deliver(caller, body, tailor(exchange.request, full, this.profile, now));
     };
     const body = confirmed?.body ?? (await this.record(ctx, head, response.body, answer));
     if (confirmed) answer(confirmed.body);
@@ -105,7 +109,7 @@ export class Filler {
 
   private async ask(
     ctx: Context,
-    caller: Trip | undefined,
+    caller: Exchange | undefined,
     validated: StoredHead | undefined,
   ): Promise<OriginResponse> {
     const validators = validated && validatorsOf(validated);
@@ -142,7 +146,7 @@ export class Filler {
     });
   }
 
-  private deliver(caller: Trip | undefined, body: Body, message: OriginResponse): void {
+  private deliver(caller: Exchange | undefined, body: Body, message: OriginResponse): void {
     if (caller === undefined || message.body !== body) discard(body);
     caller?.answer(message);
   }
@@ -158,8 +162,8 @@ function decline(ctx: Context): undefined {
   return undefined;
 }
 
-function mayStandIn(previous: StoredHead, trip: Trip): boolean {
-  return previous.staleIfError > 0 || previous.staleWhileRevalidate > 0 || trip.asked.has('stale-if-error');
+function mayStandIn(previous: StoredHead, exchange: Exchange): boolean {
+  return previous.staleIfError > 0 || previous.staleWhileRevalidate > 0 || exchange.asked.has('stale-if-error');
 }
 
 function hasDeclaredLength({ status, fields }: StoredHead, body: Uint8Array): boolean {

@@ -1,6 +1,8 @@
 import { type Entry, engineOf, type Freshness, INTERNAL, type ReadSeams } from '../../core/port.js';
 import type { Cache, Clock, Detailed, GetOptions, LoadContext, Scope } from '../../index.js';
+import { Exchange, type Outcome } from './exchange.js';
 import { Filler, ownValidators, type Progress } from './fill.js';
+import { HitForPass } from './hit-for-pass.js';
 import { type Origin, OriginFailure, type OriginResponse } from './origin.js';
 import { discard } from './recording.js';
 import {
@@ -20,8 +22,6 @@ import { ageOf, directivesOf, freshnessFor, refuses } from './rules/reuse.js';
 import { STORED_FORMAT, type StoredHead, type StoredResponse } from './rules/storage.js';
 import { tagOfUrl, tagsChangedBy } from './rules/tags.js';
 import { selects, variantOf } from './rules/variants.js';
-import { type Outcome, Trip } from './trip.js';
-import { Unshared } from './unshared.js';
 
 export interface ResponseCacheOptions {
   readonly name: string;
@@ -42,7 +42,7 @@ type Stored = StoredResponse | undefined;
 
 interface Responses {
   getIfFresh(identity: Identity): Stored;
-  getDetailed(identity: Identity, options: GetOptions<Trip> & { [INTERNAL]: ReadSeams }): Promise<Detailed<Stored>>;
+  getDetailed(identity: Identity, options: GetOptions<Exchange> & { [INTERNAL]: ReadSeams }): Promise<Detailed<Stored>>;
 }
 
 /** A hit as it is sent during one second of its age. */
@@ -67,7 +67,7 @@ export class ResponseCache {
   private readonly filler: Filler;
   private readonly responses: Responses;
   private readonly prepared = new WeakMap<StoredResponse, Prepared>();
-  private readonly unshared = new Unshared();
+  private readonly hitForPass = new HitForPass();
 
   constructor(
     private readonly cache: Cache,
@@ -82,7 +82,7 @@ export class ResponseCache {
       scope: options.scope,
       key: ['host', 'target', 'variant'],
       resource: ['host', 'target'],
-      load: (_: Identity, ctx: LoadContext<Trip>) => this.filler.load(ctx),
+      load: (_: Identity, ctx: LoadContext<Exchange>) => this.filler.load(ctx),
       tags: ({ host, target }: Identity) => [tagOfUrl(host, target)],
       size: weigh,
       ttl: 0,
@@ -120,7 +120,7 @@ export class ResponseCache {
     let variant = request.setting;
     // A turn for the URL, one for the variant, and one after a load was lost with its caller.
     for (let turn = 0; turn < 3; turn++) {
-      const outcome = await this.read(new Trip(request, asked, origin), variant);
+      const outcome = await this.read(new Exchange(request, asked, origin), variant);
       if (outcome.kind === 'answer') return outcome.message;
       if (outcome.kind === 'alone') break;
       if (outcome.kind === 'other-variant') variant = variantOf(outcome.found, request);
@@ -149,98 +149,105 @@ export class ResponseCache {
     return tailor(request, prepared.message, this.profile, now);
   }
 
-  private read(trip: Trip, variant: string): Promise<Outcome> {
-    const { request, asked, origin, seams } = trip;
+  private read(exchange: Exchange, variant: string): Promise<Outcome> {
+    const { request, asked, origin, seams } = exchange;
     const isFirst = variant === request.setting;
-    if (!isFirst) trip.reason = 'vary-miss';
-    seams.freshness = (entry, now) => this.freshness(trip, entry, now, isFirst);
-    seams.onPartial = (progress) => this.follow(trip, progress as Progress);
-    if (request.method === 'HEAD' || asked.has('only-if-cached') || this.unshared.has(request)) seams.load = false;
+    if (!isFirst) exchange.reason = 'vary-miss';
+    seams.freshness = (entry, now) => this.freshness(exchange, entry, now, isFirst);
+    seams.onPartial = (progress) => this.follow(exchange, progress as Progress);
+    if (request.method === 'HEAD' || asked.has('only-if-cached') || this.hitForPass.has(request)) seams.load = false;
     // A handler goes on when its client leaves, and its adapter reports that through the response.
     const signal = this.profile.remote ? origin.signal : undefined;
-    this.responses.getDetailed(identityOf(request, variant), { context: trip, signal, [INTERNAL]: seams }).then(
-      (decision) => this.conclude(trip, decision),
-      (error: unknown) => this.recover(trip, error),
+    this.responses.getDetailed(identityOf(request, variant), { context: exchange, signal, [INTERNAL]: seams }).then(
+      (decision) => this.conclude(exchange, decision),
+      (error: unknown) => this.recover(exchange, error),
     );
-    return trip.outcome;
+    return exchange.outcome;
   }
 
-  private freshness(trip: Trip, entry: Readonly<Entry>, now: number, isFirst: boolean): Freshness {
+  private freshness(exchange: Exchange, entry: Readonly<Entry>, now: number, isFirst: boolean): Freshness {
     const stored = entry.value as StoredResponse;
     // Another request's response is read, however stale, only for its `Vary`; under a variant it is replaced.
-    if (!selects(stored, trip.request)) return isFirst ? FOREVER : { ...FOREVER, freshUntil: now };
-    const freshness = freshnessFor(trip.asked, stored, entry, ageOf(stored, this.clock.wallTime()), now);
-    if (trip.origin.refresh === undefined) freshness.staleWhileRevalidate = 0;
-    if (trip.load === undefined) trip.reason = now < entry.freshUntil && trip.asked.size > 0 ? 'request' : 'stale';
+    if (!selects(stored, exchange.request)) return isFirst ? FOREVER : { ...FOREVER, freshUntil: now };
+    const freshness = freshnessFor(exchange.asked, stored, entry, ageOf(stored, this.clock.wallTime()), now);
+    if (exchange.origin.refresh === undefined) freshness.staleWhileRevalidate = 0;
+    if (exchange.load === undefined)
+      exchange.reason = now < entry.freshUntil && exchange.asked.size > 0 ? 'request' : 'stale';
     return freshness;
   }
 
   /** Another request's load has its head. */
-  private follow(trip: Trip, progress: Progress): void {
-    if (trip.settled || trip.load !== undefined) return;
-    if (progress.kind === 'unshared') this.unshared.add(trip.request, progress.traits);
-    else this.collapse(trip, progress.head, progress.open);
+  private follow(exchange: Exchange, progress: Progress): void {
+    if (exchange.settled || exchange.load !== undefined) return;
+    if (progress.kind === 'hit-for-pass') this.hitForPass.add(exchange.request, progress.traits);
+    else this.collapse(exchange, progress.head, progress.open);
   }
 
   /** A waiter shares a response only if it could have had it from the store. */
-  private collapse(trip: Trip, head: StoredHead, open: () => Body | undefined): void {
-    const { request, asked } = trip;
+  private collapse(exchange: Exchange, head: StoredHead, open: () => Body | undefined): void {
+    const { request, asked } = exchange;
     const now = this.clock.wallTime();
     const age = ageOf(head, now);
     const body = selects(head, request) && isReusable(head, asked, age) ? open() : undefined;
     if (body === undefined) {
-      trip.settle(selects(head, request) ? { kind: 'alone' } : { kind: 'other-variant', found: head });
+      exchange.settle(selects(head, request) ? { kind: 'alone' } : { kind: 'other-variant', found: head });
       return;
     }
-    const full = whole(head, body, age, `fwd=${trip.reason}; collapsed`, this.profile);
+    const full = whole(head, body, age, `fwd=${exchange.reason}; collapsed`, this.profile);
     const message = tailor(request, full, this.profile, now);
     if (message.body !== body) discard(body);
-    trip.answer(message);
+    exchange.answer(message);
   }
 
-  private conclude(trip: Trip, { outcome, value: stored }: Detailed<Stored>): void {
+  private conclude(exchange: Exchange, { outcome, value: stored }: Detailed<Stored>): void {
     // A failure of its own load is the answer, unless a stored response stands in below.
-    trip.load?.catch((error: unknown) => this.report(trip, error));
-    if (trip.settled) return;
-    if (outcome !== 'miss' && stored !== undefined && selects(stored, trip.request)) {
-      trip.answer(outcome === 'stale-if-error' ? this.standIn(trip, stored) : this.serve(trip.request, stored));
-    } else if (trip.load === undefined) {
-      if (stored === undefined) trip.settle({ kind: 'alone' });
-      else this.collapse(trip, stored, () => stored.body);
+    exchange.load?.catch((error: unknown) => this.report(exchange, error));
+    if (exchange.settled) return;
+    if (outcome !== 'miss' && stored !== undefined && selects(stored, exchange.request)) {
+      exchange.answer(
+        outcome === 'stale-if-error' ? this.standIn(exchange, stored) : this.serve(exchange.request, stored),
+      );
+    } else if (exchange.load === undefined) {
+      if (stored === undefined) exchange.settle({ kind: 'alone' });
+      else this.collapse(exchange, stored, () => stored.body);
     }
   }
 
-  private standIn(trip: Trip, stored: StoredResponse): Message {
+  private standIn(exchange: Exchange, stored: StoredResponse): Message {
     const now = this.clock.wallTime();
     const full = whole(stored, stored.body, ageOf(stored, now), 'fwd=stale; detail=stale-if-error', this.profile);
-    return tailor(trip.request, full, this.profile, now);
+    return tailor(exchange.request, full, this.profile, now);
   }
 
   /** The engine's read rejected: the origin failed, the load took too long, the caller left, or the cache is closed. */
-  private recover(trip: Trip, error: unknown): void {
-    const { signal } = trip.origin;
-    if (this.profile.remote && signal?.aborted) trip.fail(signal.reason);
+  private recover(exchange: Exchange, error: unknown): void {
+    const { signal } = exchange.origin;
+    if (this.profile.remote && signal?.aborted) exchange.fail(signal.reason);
     // A long poll, perhaps: the next requests should not wait behind one another.
     const timedOut = (error as { code?: unknown } | undefined)?.code === 'SAFEHIT_LOAD_TIMEOUT';
-    if (timedOut && trip.load === undefined && !trip.settled) this.unshared.add(trip.request, trip.request.traits);
+    if (timedOut && exchange.load === undefined && !exchange.settled)
+      this.hitForPass.add(exchange.request, exchange.request.traits);
     // After a timeout the request's own load goes on unstored, and answers its caller itself.
-    if (trip.load !== undefined) trip.load.catch((own: unknown) => this.report(trip, own));
-    else if (!(error instanceof OriginFailure) || error.response !== undefined) trip.settle({ kind: 'alone' });
-    else if (this.profile.remote) trip.fail(error.cause);
-    else trip.settle({ kind: 'again' });
+    if (exchange.load !== undefined) exchange.load.catch((own: unknown) => this.report(exchange, own));
+    else if (!(error instanceof OriginFailure) || error.response !== undefined) exchange.settle({ kind: 'alone' });
+    else if (this.profile.remote) exchange.fail(error.cause);
+    else exchange.settle({ kind: 'again' });
   }
 
-  private report(trip: Trip, error: unknown): void {
-    if (!(error instanceof OriginFailure)) trip.fail(error);
-    else if (error.response === undefined) trip.fail(error.cause);
-    else trip.answer(relayed(error.response, `fwd=${trip.reason}; fwd-status=${error.response.status}`, this.profile));
+  private report(exchange: Exchange, error: unknown): void {
+    if (!(error instanceof OriginFailure)) exchange.fail(error);
+    else if (error.response === undefined) exchange.fail(error.cause);
+    else
+      exchange.answer(
+        relayed(error.response, `fwd=${exchange.reason}; fwd-status=${error.response.status}`, this.profile),
+      );
   }
 
   private async pass(request: CacheRequest, origin: Origin, reason: string): Promise<Message> {
     const sentAt = this.clock.wallTime();
     const response = await origin.send(ownValidators(this.profile), origin.signal);
-    if (this.unshared.has(request) && typeof this.filler.assess({ request }, response, sentAt) !== 'string') {
-      this.unshared.delete(request);
+    if (this.hitForPass.has(request) && typeof this.filler.assess({ request }, response, sentAt) !== 'string') {
+      this.hitForPass.delete(request);
     }
     return relayed(response, `fwd=${reason}`, this.profile);
   }

@@ -2,7 +2,7 @@ import type { Pool } from 'pg';
 import { type Clock, SafehitError, type Timer } from '../../index.js';
 import { run } from './connection.js';
 import type { ErrorListener } from './error-listener.js';
-import { type Backlog, type NextLook, Pump, type PumpStats } from './pump.js';
+import { type Backlog, type NextLook, Poller, type PollerStats } from './poller.js';
 import { COMMIT_DURABLY } from './schema.js';
 
 const FIRST_RETRY_MS = 100;
@@ -33,7 +33,7 @@ export interface FlusherSettings<Value> {
   readonly delayMs: number;
 }
 
-export interface FlusherStats extends PumpStats {
+export interface FlusherStats extends PollerStats {
   /** Writes that the sink took from this process. */
   readonly delivered: number;
   /** Calls of the sink that threw or timed out. The write stays in the journal and is tried again. */
@@ -67,7 +67,7 @@ const STILL_MINE = 'journal = $1 AND key = $2 AND claim = $3';
  * replace its value meanwhile, and the claim outlives a restart of PostgreSQL, as the call to the sink does.
  */
 export class Flusher<Value> {
-  private readonly pump: Pump;
+  private readonly poller: Poller;
   private readonly calls = new Set<Promise<void>>();
   private readonly totals = { delivered: 0, sinkFailures: 0 };
 
@@ -77,23 +77,28 @@ export class Flusher<Value> {
     private readonly report: ErrorListener,
     private readonly settings: FlusherSettings<Value>,
   ) {
-    this.pump = new Pump({ step: () => this.claim(), survey: () => this.survey() }, clock, report, () => pool.ending);
+    this.poller = new Poller(
+      { step: () => this.claim(), survey: () => this.survey() },
+      clock,
+      report,
+      () => pool.ending,
+    );
   }
 
   wake(): void {
-    this.pump.wake();
+    this.poller.wake();
   }
 
   stats(): FlusherStats {
-    return { ...this.pump.stats(), ...this.totals, inFlight: this.calls.size };
+    return { ...this.poller.stats(), ...this.totals, inFlight: this.calls.size };
   }
 
   async close(): Promise<void> {
-    await this.pump.close();
+    await this.poller.close();
     await Promise.all(this.calls);
   }
 
-  /** A write in this process and the end of a call both wake the pump, so the polls can be slow. */
+  /** A write in this process and the end of a call both wake the poller, so the polls can be slow. */
   private async claim(): Promise<NextLook> {
     const { name, concurrency, timeoutMs } = this.settings;
     const room = concurrency - this.calls.size;

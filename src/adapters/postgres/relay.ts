@@ -4,7 +4,7 @@ import { type Connection, connect, run, STATEMENT_DEADLINE_MS } from './connecti
 import type { ErrorListener } from './error-listener.js';
 import { type Fleet, type MalformedRow, type OutboxRow, ROW_COLUMNS, readRows } from './fleet.js';
 import { NeglectWatch } from './neglect.js';
-import { type Backlog, type NextLook, Pump, type PumpStats } from './pump.js';
+import { type Backlog, type NextLook, Poller, type PollerStats } from './poller.js';
 
 const BATCH_ROWS = 2000;
 /** How long a row is left to its own writer. A second invalidation would drop the entry that the writer has warmed. */
@@ -28,7 +28,7 @@ const BY_INDEX = ['enable_seqscan', 'enable_bitmapscan', 'enable_sort', 'jit']
 const BEGIN = `BEGIN ISOLATION LEVEL READ COMMITTED; ${BY_INDEX} SET LOCAL synchronous_commit = off;
   SET LOCAL idle_in_transaction_session_timeout = ${STATEMENT_DEADLINE_MS};`;
 
-export interface RelayStats extends PumpStats {
+export interface RelayStats extends PollerStats {
   /** Rows that this relay deleted after their invalidation was confirmed. */
   readonly delivered: number;
   readonly batches: number;
@@ -42,7 +42,7 @@ export interface RelayStats extends PumpStats {
  * meanwhile.
  */
 export class Relay {
-  private readonly pump: Pump;
+  private readonly poller: Poller;
   private readonly neglect: NeglectWatch;
   private readonly namespaceSql: string;
   private readonly totals = { delivered: 0, batches: 0, setAside: 0 };
@@ -65,19 +65,19 @@ export class Relay {
       step: () => this.connected((client) => this.deliverBatch(client)),
       survey: () => this.connected((client) => this.survey(client)),
     };
-    this.pump = new Pump(source, fleet.clock, report, () => {
+    this.poller = new Poller(source, fleet.clock, report, () => {
       if (pool.ending) this.disconnect();
       return pool.ending;
     });
   }
 
   stats(): RelayStats {
-    return { ...this.pump.stats(), ...this.totals };
+    return { ...this.poller.stats(), ...this.totals };
   }
 
   /** Finishes the batch under way. Rows that still wait are left to the next relay. */
   async close(): Promise<void> {
-    await this.pump.close();
+    await this.poller.close();
     this.disconnect();
   }
 
@@ -87,7 +87,7 @@ export class Relay {
         this.connection = await connect(this.pool);
         this.connection.client.on('notification', () => {
           this.notified = true;
-          this.pump.wake();
+          this.poller.wake();
         });
         // Behind a transaction pooler this is heard rarely or refused, and the polls do the work.
         await run(this.connection.client, 'LISTEN safehit_outbox').catch(() => {});

@@ -2,7 +2,7 @@
 import slotOf from 'cluster-key-slot';
 import type { Client, Driver } from './driver.js';
 
-interface Connection {
+interface LibraryClient {
   readonly status: string;
   on(event: 'error', listener: (error: Error) => void): unknown;
   on(event: 'message', listener: (channel: string, message: string) => void): unknown;
@@ -12,12 +12,12 @@ interface Connection {
   disconnect(): void;
 }
 
-interface Redis extends Connection {
+interface Redis extends LibraryClient {
   readonly options: { keyPrefix?: string; sentinels?: readonly unknown[] | null; host?: string; port?: number };
   duplicate(overrides: object): Redis;
 }
 
-interface Cluster extends Connection {
+interface Cluster extends LibraryClient {
   readonly options: { keyPrefix?: string; redisOptions?: { keyPrefix?: string } };
   /** Addresses by slot, the primary's first. */
   readonly slots: readonly (readonly string[] | undefined)[];
@@ -52,7 +52,7 @@ export function ioredisDriver(template: object): Driver {
   };
 }
 
-function adapt(connection: Connection): Client {
+function adapt(connection: LibraryClient): Client {
   // `connect` only says that the connection closed. The event says why.
   let cause: Error | undefined;
   connection.on('error', (error) => {
@@ -71,7 +71,7 @@ function adapt(connection: Connection): Client {
 }
 
 /** ioredis finds a command's keys by its name in lower case. */
-function call(connection: Connection, args: string[]): Promise<unknown> {
+function call(connection: LibraryClient, args: string[]): Promise<unknown> {
   return connection.call(args[0].toLowerCase(), args.slice(1));
 }
 

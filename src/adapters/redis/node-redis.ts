@@ -9,7 +9,7 @@ interface Options {
   readonly socket?: object;
 }
 
-interface Connection {
+interface LibraryClient {
   readonly isOpen: boolean;
   on(event: 'error', listener: () => void): unknown;
   connect(): Promise<unknown>;
@@ -18,12 +18,12 @@ interface Connection {
   duplicate(overrides: object): this;
 }
 
-interface Standalone extends Connection {
+interface Standalone extends LibraryClient {
   readonly options?: Options;
   sendCommand(args: string[]): Promise<unknown>;
 }
 
-interface Sentinel extends Connection {
+interface Sentinel extends LibraryClient {
   sendCommand(isReadonly: boolean, args: string[]): Promise<unknown>;
 }
 
@@ -31,7 +31,7 @@ interface ClusterNode {
   readonly address: string;
 }
 
-interface Cluster extends Connection {
+interface Cluster extends LibraryClient {
   readonly _options: { readonly defaults?: Options };
   readonly slots: readonly ({ master: ClusterNode; replicas?: readonly ClusterNode[] } | undefined)[];
   readonly masters: readonly ClusterNode[];
@@ -75,7 +75,7 @@ export function nodeRedisDriver(template: object): Driver {
   return { topology: 'standalone', keyPrefix, create: () => standalone(client.duplicate({ ...OVERRIDES, socket })) };
 }
 
-function adapt(connection: Connection, send: Client['send']): Client {
+function adapt(connection: LibraryClient, send: Client['send']): Client {
   connection.on('error', ignore);
   return {
     send,

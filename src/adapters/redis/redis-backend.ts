@@ -11,9 +11,9 @@ import {
   type TagId,
   type TagTable,
 } from '../../core/port.js';
+import { Connection } from './connection.js';
 import type { Driver } from './driver.js';
 import { KeyNames } from './key-names.js';
-import { Line } from './line.js';
 import { Majority } from './majority.js';
 import * as replies from './replies.js';
 import { runScript } from './run-script.js';
@@ -33,10 +33,10 @@ const flag = (value: boolean): string => (value ? '1' : '0');
 /** `Backend` on Redis. */
 export class RedisBackend implements Backend {
   private readonly names: KeyNames;
-  private readonly commands: Line;
+  private readonly commands: Connection;
   /** `WAIT` blocks its connection, so with replicas the log has one of its own. */
-  private readonly control: Line;
-  private readonly messages: Line;
+  private readonly control: Connection;
+  private readonly messages: Connection;
   private readonly majority: Majority | undefined;
   private listening = false;
 
@@ -49,9 +49,9 @@ export class RedisBackend implements Backend {
     this.names = new KeyNames(driver.keyPrefix, namespace);
     const grouped = options.replicas === undefined ? driver.topology !== 'standalone' : options.replicas > 0;
     this.majority = grouped ? new Majority(driver.topology, options.replicas) : undefined;
-    this.commands = new Line(driver, clock);
-    this.control = grouped ? new Line(driver, clock) : this.commands;
-    this.messages = new Line(driver, clock, (client) =>
+    this.commands = new Connection(driver, clock);
+    this.control = grouped ? new Connection(driver, clock) : this.commands;
+    this.messages = new Connection(driver, clock, (client) =>
       client.subscribe([this.names.channel, this.names.inbox(process)], (text) => {
         const message = replies.parseMessage(text);
         if (message !== undefined) session.onMessage(message);
@@ -155,11 +155,11 @@ export class RedisBackend implements Backend {
   }
 
   reconnect(): void {
-    for (const line of new Set([this.commands, this.control, this.messages])) line.replace();
+    for (const connection of new Set([this.commands, this.control, this.messages])) connection.replace();
   }
 
   close(): void {
-    for (const line of [this.commands, this.control, this.messages]) line.close();
+    for (const connection of [this.commands, this.control, this.messages]) connection.close();
   }
 
   /** `retire` is an epoch that must end, or `*` for whichever is current. */

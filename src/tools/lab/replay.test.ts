@@ -162,8 +162,8 @@ describe('frequency admission', () => {
 
   test('so is a fresh answer that came while its own load failed', async () => {
     const events = [ask(0, 'a'), { kind: 'outage-start', at: 8 }, ask(8, 'b'), { kind: 'outage-end', at: 20 }];
-    const unshared = { ...full, singleflight: false };
-    const { metrics, requestOutcomes } = await replay([...events, other(30, 3)], unshared, { resources });
+    const uncoalesced = { ...full, singleflight: false };
+    const { metrics, requestOutcomes } = await replay([...events, other(30, 3)], uncoalesced, { resources });
     expect(requestOutcomes.b.decision).toBe('fresh');
     expect(metrics).toMatchObject({ admissionRejects: 0, evictions: 1 });
   });

@@ -3,13 +3,13 @@ import { type Directives, deltaMs, durationOf, parseDirectives, parseTargeted } 
 import { digest, endToEnd, type Fields, type ResponseHead, tokensOf } from './fields.js';
 import type { Profile } from './profile.js';
 import { type CacheRequest, Trait } from './request.js';
-import { selectionOf } from './variants.js';
+import { type Selector, selectionOf } from './variants.js';
 
 /** Change it with any change to `StoredResponse` or to `Trait`: entries in Redis outlive a release. */
 export const STORED_FORMAT = 1;
 
 /** A response that may be stored, with the terms of its reuse. Times are in milliseconds. */
-export interface StoredHead {
+export interface StoredHead extends Selector {
   readonly status: number;
   readonly statusText: string;
   readonly fields: Fields;
@@ -21,11 +21,6 @@ export interface StoredHead {
   /** A request may ask for it stale. */
   readonly mayBeStale: boolean;
   readonly immutable: boolean;
-  /** Requests with one of these traits neither store it nor get it. */
-  readonly closedTo: number;
-  readonly vary: readonly string[];
-  /** A digest of the request's values for `vary`, which may be secrets. */
-  readonly selection: string;
 }
 
 export interface StoredResponse extends StoredHead {

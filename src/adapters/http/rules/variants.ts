@@ -1,6 +1,14 @@
 import { digest } from './fields.js';
 import type { CacheRequest } from './request.js';
-import type { StoredHead } from './storage.js';
+
+/** Which requests a stored response is for. */
+export interface Selector {
+  /** Requests with one of these traits neither store it nor get it. */
+  readonly closedTo: number;
+  readonly vary: readonly string[];
+  /** A digest of the request's values for `vary`, which may be secrets. */
+  readonly selection: string;
+}
 
 /** Lists whose letter case and spacing mean nothing. Their order stays, because origins break ties by it. */
 const NEGOTIATION = new Set(['accept-charset', 'accept-encoding', 'accept-language']);
@@ -22,10 +30,10 @@ function normalList(list: string): string {
 }
 
 /** The selection behind each stored digest, once a request has shown it, so that later ones need no hashing. */
-const known = new WeakMap<StoredHead, string>();
+const known = new WeakMap<Selector, string>();
 
 /** Whether a stored response is for this request at all (RFC 9111, 3.5 and 4.1). */
-export function selects(head: StoredHead, request: CacheRequest): boolean {
+export function selects(head: Selector, request: CacheRequest): boolean {
   if (request.carries(head.closedTo)) return false;
   if (head.vary.length === 0) return true;
   const selection = selectionOf(head.vary, request);
@@ -37,7 +45,7 @@ export function selects(head: StoredHead, request: CacheRequest): boolean {
 }
 
 /** Where a request's response is kept when the URL's first response, `found`, is not for it. */
-export function variantOf(found: StoredHead, request: CacheRequest): string {
+export function variantOf(found: Selector, request: CacheRequest): string {
   const names = found.vary.join();
   const selection = selectionOf(found.vary, request);
   const closed = request.carries(found.closedTo) ? 'closed' : 'open';

@@ -3,7 +3,10 @@ import { ticksSince } from './ticks.js';
 
 const KEYS_PER_RESIDENT = 3.75;
 const WAYS = 4;
-/** A record is two words: `fingerprint (19 bits) | cost level (8) | habit (5)`, or 0 if empty, and the last read's tick. */
+/**
+ * A record is two words: `fingerprint (19 bits) | cost level (8) | reuse class (5)`, or 0 if empty, and the last
+ * read's tick.
+ */
 const WORDS = 2;
 const SET_WORDS = WAYS * WORDS;
 const FINGERPRINT_SHIFT = 13;
@@ -32,7 +35,7 @@ export class History {
     return undefined;
   }
 
-  habit(record: number): number {
+  reuseClass(record: number): number {
     return this.words[record] & 31;
   }
 
@@ -48,9 +51,9 @@ export class History {
     this.words[record] = 0;
   }
 
-  remember(hash: number, habit: number, costLevel: number, lastRead: number, now: number): void {
+  remember(hash: number, reuseClass: number, costLevel: number, lastRead: number, now: number): void {
     const record = this.leastPromising(this.setOf(hash), now);
-    this.words[record] = (fingerprintOf(hash) << FINGERPRINT_SHIFT) | (costLevel << 5) | habit;
+    this.words[record] = (fingerprintOf(hash) << FINGERPRINT_SHIFT) | (costLevel << 5) | reuseClass;
     this.words[record + 1] = lastRead;
   }
 
@@ -59,7 +62,7 @@ export class History {
     const record = this.hand;
     this.hand = record + WORDS === this.words.length ? 0 : record + WORDS;
     if (this.words[record] === 0) return;
-    this.model.exposed(this.habit(record), this.age(record, now), ticks * this.sets * WAYS);
+    this.model.exposed(this.reuseClass(record), this.age(record, now), ticks * this.sets * WAYS);
   }
 
   private leastPromising(first: number, now: number): number {

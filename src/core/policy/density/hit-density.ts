@@ -1,9 +1,9 @@
 import type { Policy } from '../policy.js';
 import { CostTrust, costLevelOf } from './costs.js';
-import { NEVER_REUSED, nextHabit } from './habits.js';
 import { History } from './history.js';
 import { logOf } from './log-scale.js';
 import { priceOf, Residents } from './residents.js';
+import { NEVER_REUSED, nextReuseClass } from './reuse-classes.js';
 import { ReuseModel } from './reuse-model.js';
 import { TenantShield } from './tenant-shield.js';
 import { nextTick, ticksSince } from './ticks.js';
@@ -66,9 +66,9 @@ export class HitDensity implements Policy {
 
   insert(slot: number, hash: number, weight: number, cost: number, tenant: number): void {
     const costLevel = costLevelOf(cost);
-    const habit = this.recall(hash, costLevel);
+    const reuseClass = this.recall(hash, costLevel);
     this.shield.arrived(tenant);
-    this.residents.add(slot, hash, habit, priceOf(logWeightOf(weight), costLevel), tenant, this.tick());
+    this.residents.add(slot, hash, reuseClass, priceOf(logWeightOf(weight), costLevel), tenant, this.tick());
     this.shield.expect(tenant);
     this.search.arrived(slot);
     this.observe();
@@ -96,8 +96,8 @@ export class HitDensity implements Policy {
     this.search.find(this.now);
     if (hits + this.costs.expected(costLevel) - logWeightOf(weight) >= this.search.score) return true;
 
-    const habit = this.recall(hash, costLevel);
-    this.fittedHistory().remember(hash, habit, costLevel, this.tick(), this.now);
+    const reuseClass = this.recall(hash, costLevel);
+    this.fittedHistory().remember(hash, reuseClass, costLevel, this.tick(), this.now);
     this.observe();
     return false;
   }
@@ -114,17 +114,17 @@ export class HitDensity implements Policy {
     return record === undefined ? undefined : this.history?.age(record, this.now);
   }
 
-  /** Takes a key out of the history, learning from its return, and gives its habit from now on. */
+  /** Takes a key out of the history, learning from its return, and gives its reuse class from now on. */
   private recall(hash: number, costLevel: number): number {
     const { history } = this;
     const record = history?.find(hash);
     if (history === undefined || record === undefined) return NEVER_REUSED;
-    const habit = history.habit(record);
+    const reuseClass = history.reuseClass(record);
     const gap = history.age(record, this.now);
-    this.model.reused(habit, gap);
+    this.model.reused(reuseClass, gap);
     this.costs.reloaded(history.costLevel(record), costLevel);
     history.forget(record);
-    return nextHabit(habit, gap, this.residents.count);
+    return nextReuseClass(reuseClass, gap, this.residents.count);
   }
 
   /** Under a byte limit the number of residents drifts. The history starts afresh when it is far off. */

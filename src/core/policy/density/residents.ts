@@ -1,8 +1,8 @@
 import { grown } from '../columns.js';
 import type { CostTrust } from './costs.js';
-import { isBurst, nextHabit, returnsOf } from './habits.js';
 import type { History } from './history.js';
 import { OCTAVE, wholeFromLog } from './log-scale.js';
+import { isBurst, nextReuseClass, returnsOf } from './reuse-classes.js';
 import type { ReuseModel } from './reuse-model.js';
 import type { TenantShield } from './tenant-shield.js';
 import { ticksSince } from './ticks.js';
@@ -13,12 +13,12 @@ const PAGE_SLOTS = 1 << PAGE_BITS;
 // A resident is four words, so that a hit touches one cache line.
 const WORDS = 4;
 const LAST_READ = 0;
-/** `cost level (8 bits) | log weight (16) | unused (1) | OCCUPIED | PROVEN | habit (5)`, or 0 in a free slot. */
+/** `cost level (8 bits) | log weight (16) | unused (1) | OCCUPIED | PROVEN | reuse class (5)`, or 0 in a free slot. */
 const STATE = 1;
 const HASH = 2;
 const TENANT = 3;
 
-const HABIT = 31;
+const REUSE_CLASS = 31;
 /** It has had a hit, beyond a first burst, since it was stored. */
 const PROVEN = 32;
 const OCCUPIED = 64;
@@ -27,7 +27,7 @@ const OCCUPIED = 64;
 const RETURN_FAVOUR = 0.5;
 const PROVEN_FAVOUR = 0.5;
 const FAVOUR = Int16Array.from({ length: 2 * PROVEN }, (_, bits) => {
-  return OCTAVE * (RETURN_FAVOUR * Math.log2(1 + returnsOf(bits & HABIT)) + (bits & PROVEN ? PROVEN_FAVOUR : 0));
+  return OCTAVE * (RETURN_FAVOUR * Math.log2(1 + returnsOf(bits & REUSE_CLASS)) + (bits & PROVEN ? PROVEN_FAVOUR : 0));
 });
 
 /** What is known of each resident, and what that makes it worth. It grows by pages, so growing never stalls. */
@@ -43,12 +43,12 @@ export class Residents {
     private readonly shield: TenantShield,
   ) {}
 
-  add(slot: number, hash: number, habit: number, price: number, tenant: number, now: number): void {
+  add(slot: number, hash: number, reuseClass: number, price: number, tenant: number, now: number): void {
     if (slot >= this.end) this.reserve(slot);
     const page = this.pages[slot >> PAGE_BITS];
     const at = offsetOf(slot);
     page[at + LAST_READ] = now;
-    page[at + STATE] = price | OCCUPIED | habit;
+    page[at + STATE] = price | OCCUPIED | reuseClass;
     page[at + HASH] = hash;
     page[at + TENANT] = tenant;
     this.count++;
@@ -68,9 +68,10 @@ export class Residents {
     const at = offsetOf(slot);
     const state = page[at + STATE];
     const gap = ticksSince(page[at + LAST_READ], now);
-    const habit = state & HABIT;
-    this.model.reused(habit, gap);
-    page[at + STATE] = (state - habit) | nextHabit(habit, gap, this.count) | (isBurst(gap, this.count) ? 0 : PROVEN);
+    const reuseClass = state & REUSE_CLASS;
+    this.model.reused(reuseClass, gap);
+    page[at + STATE] =
+      (state - reuseClass) | nextReuseClass(reuseClass, gap, this.count) | (isBurst(gap, this.count) ? 0 : PROVEN);
     page[at + LAST_READ] = now;
   }
 
@@ -82,7 +83,7 @@ export class Residents {
     page[at + STATE] = 0;
     this.count--;
     this.shield.account(page[at + TENANT], -weightOf(state));
-    history?.remember(page[at + HASH], state & HABIT, state >>> 24, page[at + LAST_READ], now);
+    history?.remember(page[at + HASH], state & REUSE_CLASS, state >>> 24, page[at + LAST_READ], now);
   }
 
   /** The logarithm of what the resident is worth, or `undefined` for a free slot. */
@@ -92,8 +93,8 @@ export class Residents {
     const state = page[at + STATE];
     if (state === 0) return undefined;
     const { model } = this;
-    const hits = model.density(state & HABIT, ticksSince(page[at + LAST_READ], now));
-    const score = hits + FAVOUR[state & (HABIT | PROVEN)] - ((state >> 8) & 0xffff);
+    const hits = model.density(state & REUSE_CLASS, ticksSince(page[at + LAST_READ], now));
+    const score = hits + FAVOUR[state & (REUSE_CLASS | PROVEN)] - ((state >> 8) & 0xffff);
     // No cost makes an entry worth keeping that nobody will read, or a costly scan would push out cheap, hot entries.
     // A mask says so, because a branch here is unpredictable.
     const hasHope = (model.hopeless - hits) >> 31;
@@ -102,7 +103,7 @@ export class Residents {
 
   isShielded(slot: number): boolean {
     const { shield } = this;
-    return shield.isRaised && (this.word(slot, STATE) & HABIT) !== 0 && shield.protects(this.tenant(slot));
+    return shield.isRaised && (this.word(slot, STATE) & REUSE_CLASS) !== 0 && shield.protects(this.tenant(slot));
   }
 
   /** Tells the model that `ticks` have passed for all residents, taking the one in `slot` to stand for them. */
@@ -110,7 +111,7 @@ export class Residents {
     const page = this.pages[slot >> PAGE_BITS];
     const at = offsetOf(slot);
     const state = page[at + STATE];
-    if (state !== 0) this.model.exposed(state & HABIT, ticksSince(page[at + LAST_READ], now), ticks * this.end);
+    if (state !== 0) this.model.exposed(state & REUSE_CLASS, ticksSince(page[at + LAST_READ], now), ticks * this.end);
   }
 
   costLevel(slot: number): number {

@@ -1,16 +1,16 @@
-import { HABITS, returnsOf } from './habits.js';
 import { logOf } from './log-scale.js';
+import { REUSE_CLASSES, returnsOf } from './reuse-classes.js';
 import { BAND_START, BANDS, bandOf } from './ticks.js';
 
 // V8 folds a module's own constants into the hit path, but not imported ones.
 const ROW = BANDS;
-const CELLS = HABITS * ROW;
+const CELLS = REUSE_CLASSES * ROW;
 
 /** Before any evidence, a key is given this chance of a reuse each time its age grows e-fold. */
 const OPTIMISM = 0.6;
 /** How many reuses that guess is worth. */
 const OPTIMISM_WEIGHT = 0.3;
-/** How many reuses the pooled rate is worth to one habit, so that a rare habit borrows from the others. */
+/** How many reuses the pooled rate is worth to one reuse class, so that a rare reuse class borrows from the others. */
 const POOL_WEIGHT = 1;
 /** Reuses come in runs, which are longer in a larger cache, so there the pooled rate weighs more. */
 const POOL_WEIGHT_PER_RESIDENT = 0.002;
@@ -18,7 +18,7 @@ const POOL_WEIGHT_PER_RESIDENT = 0.002;
 const SPILL = 0.65;
 /** The first band that spans more than one tick. */
 const WIDE_BAND = 8;
-/** What each return adds to a habit's expected rate, as a share of the pooled rate. */
+/** What each return adds to a reuse class's expected rate, as a share of the pooled rate. */
 const RETURN_PRIOR = 0.125;
 /** A cell is trusted no further than this many reuses, so that busy cells follow a change quickly. */
 const MOST_EVIDENCE = 20;
@@ -31,7 +31,7 @@ const SMALL_CACHE = 500;
 const LEAST_HOPE = 0.02;
 
 /**
- * Learns, for each habit and age, how many hits a tick of residence will earn.
+ * Learns, for each reuse class and age, how many hits a tick of residence will earn.
  *
  * A cell's hazard is its reuses over its exposure, the ticks that keys spent in it. Evicted keys that the history
  * remembers count too, so what the policy learns does not depend on what it chose to keep. A cell's density is the
@@ -40,23 +40,23 @@ const LEAST_HOPE = 0.02;
 export class ReuseModel {
   private readonly reuses = new Float32Array(CELLS);
   private readonly exposure = new Float32Array(CELLS);
-  /** By `habit * BANDS + band`: the logarithm of the hits per tick. */
+  /** By `reuseClass * BANDS + band`: the logarithm of the hits per tick. */
   private readonly densities = new Int16Array(CELLS);
 
   /** A density up to this one is mostly `LEAST_HOPE`. */
   hopeless = 0;
 
-  reused(habit: number, age: number): void {
-    this.reuses[habit * ROW + bandOf(age)]++;
+  reused(reuseClass: number, age: number): void {
+    this.reuses[reuseClass * ROW + bandOf(age)]++;
   }
 
-  exposed(habit: number, age: number, ticks: number): void {
-    this.exposure[habit * ROW + bandOf(age)] += ticks;
+  exposed(reuseClass: number, age: number, ticks: number): void {
+    this.exposure[reuseClass * ROW + bandOf(age)] += ticks;
   }
 
   /** The logarithm of the hits per tick. */
-  density(habit: number, age: number): number {
-    return this.densities[habit * ROW + bandOf(age)];
+  density(reuseClass: number, age: number): number {
+    return this.densities[reuseClass * ROW + bandOf(age)];
   }
 
   /** Recomputes the densities up to twice the `oldest` possible age, and wears the evidence by `elapsed` ticks. */
@@ -65,9 +65,9 @@ export class ReuseModel {
     const fade = Math.exp(-elapsed / (MEMORY * Math.max(residents, SMALL_CACHE)));
     this.hopeless = logOf((1.5 * LEAST_HOPE) / residents);
     this.pool(bands, residents);
-    for (let habit = 0; habit < HABITS; habit++) {
-      this.estimate(habit, bands, POOL_WEIGHT + POOL_WEIGHT_PER_RESIDENT * residents, fade);
-      this.rank(habit, bands, LEAST_HOPE / residents);
+    for (let reuseClass = 0; reuseClass < REUSE_CLASSES; reuseClass++) {
+      this.estimate(reuseClass, bands, POOL_WEIGHT + POOL_WEIGHT_PER_RESIDENT * residents, fade);
+      this.rank(reuseClass, bands, LEAST_HOPE / residents);
     }
   }
 
@@ -84,10 +84,10 @@ export class ReuseModel {
     }
   }
 
-  private estimate(habit: number, bands: number, poolWeight: number, fade: number): void {
+  private estimate(reuseClass: number, bands: number, poolWeight: number, fade: number): void {
     const { reuses, exposure } = this;
-    const priorTicks = poolWeight / (1 + RETURN_PRIOR * returnsOf(habit));
-    for (let band = 0, cell = habit * ROW; band < bands; band++, cell++) {
+    const priorTicks = poolWeight / (1 + RETURN_PRIOR * returnsOf(reuseClass));
+    for (let band = 0, cell = reuseClass * ROW; band < bands; band++, cell++) {
       hazards[band] = (reuses[cell] + poolWeight) / (exposure[cell] + priorTicks / pooled[band]);
       const kept = reuses[cell] > MOST_EVIDENCE ? fade * (MOST_EVIDENCE / reuses[cell]) ** EXCESS_DECAY : fade;
       reuses[cell] *= kept;
@@ -96,7 +96,7 @@ export class ReuseModel {
   }
 
   /** From the oldest band down, each band absorbs the following spans for as long as they raise its ratio. */
-  private rank(habit: number, bands: number, floor: number): void {
+  private rank(reuseClass: number, bands: number, floor: number): void {
     let spans = 0;
     for (let band = bands - 1; band >= 0; band--) {
       let hits = chanceOfAny(hazards[band] * (BAND_START[band + 1] - BAND_START[band]));
@@ -108,10 +108,10 @@ export class ReuseModel {
       }
       spanHits[spans] = hits;
       spanStay[spans++] = stay;
-      this.densities[habit * ROW + band] = logOf(hits / stay + floor);
+      this.densities[reuseClass * ROW + band] = logOf(hits / stay + floor);
     }
     // A long run of hits can age an entry past every band before the next refit.
-    this.densities.fill(logOf(floor), habit * ROW + bands, (habit + 1) * ROW);
+    this.densities.fill(logOf(floor), reuseClass * ROW + bands, (reuseClass + 1) * ROW);
   }
 }
 

@@ -3,12 +3,12 @@ import { deadAt, type Entry } from '../core/model/entry.js';
 import { GONE } from '../core/model/log.js';
 import type { Claim, FillLease, SharedKey, TierHost } from '../core/tier.js';
 import { type ClaimReply, headOf } from './backend.js';
-import type { Entries } from './entries.js';
+import type { CircuitBreaker } from './circuit-breaker.js';
+import type { EntryCodec } from './entry-codec.js';
+import type { EntryRequest } from './entry-fetcher.js';
 import { type Stamp, sealEnvelope } from './envelope.js';
 import type { Hashes } from './hashes.js';
-import type { Link } from './link.js';
 import type { Member } from './member.js';
-import type { Read } from './reader.js';
 import type { ServerTime } from './server-time.js';
 import { TagCheck } from './tag-check.js';
 import { FILL_LEASE_MS } from './timing.js';
@@ -33,7 +33,7 @@ interface Hold {
 }
 
 /** Fill leases: one load at a time per identity in the whole fleet, and no store without the lease's token. */
-export class Fills {
+export class FillLeases {
   private readonly holds = new Set<Hold>();
   /** By key hash. */
   private readonly waiters = new Map<string, Set<() => void>>();
@@ -41,13 +41,13 @@ export class Fills {
 
   constructor(
     private readonly host: TierHost,
-    private readonly link: Link,
+    private readonly breaker: CircuitBreaker,
     private readonly hashes: Hashes,
-    private readonly entries: Entries,
+    private readonly codec: EntryCodec,
     private readonly member: Member | undefined,
   ) {}
 
-  async claim(key: SharedKey, seen: Read | undefined, signal: AbortSignal): Promise<Claim> {
+  async claim(key: SharedKey, seen: EntryRequest | undefined, signal: AbortSignal): Promise<Claim> {
     const hash = seen?.hash ?? this.hashes.key(key.identity);
     const token = this.host.clock.token();
     const reply = await this.contend(hash, headOf(seen?.text ?? null), token, signal);
@@ -80,14 +80,14 @@ export class Fills {
    * Where the log stands before the load begins. What the load takes from the cache (nested reads, the previous
    * value) has been checked at least that far, which would not be so with a later number.
    */
-  private async stamp(seen: Read | undefined): Promise<Stamp | undefined> {
+  private async stamp(seen: EntryRequest | undefined): Promise<Stamp | undefined> {
     const { member } = this;
     if (member !== undefined) {
       await member.catchUp();
       return member.holdsLease() ? { epoch: member.epoch, number: member.applied } : undefined;
     }
     if (seen?.stamp !== undefined) return seen.stamp;
-    const check = await TagCheck.ask(this.link, this.host.clock, []).catch(() => undefined);
+    const check = await TagCheck.ask(this.breaker, this.host.clock, []).catch(() => undefined);
     return check && { epoch: check.state.epoch, number: check.state.head };
   }
 
@@ -112,9 +112,9 @@ export class Fills {
         await this.member?.catchUp();
         if (signal.aborted || this.closed || this.member?.holdsLease() === false) return 'held';
         woken = false;
-        const reply = await this.link.entry(hash, (backend) => backend.claim(hash, seen, token, FILL_LEASE_MS));
+        const reply = await this.breaker.entry(hash, (backend) => backend.claim(hash, seen, token, FILL_LEASE_MS));
         if (reply !== 'held') return reply;
-        void this.link.listen();
+        void this.breaker.listen();
         if (woken || signal.aborted) continue;
         signal.addEventListener('abort', wake);
         const timer = this.host.clock.after(POLL_MS, wake);
@@ -138,7 +138,7 @@ export class Fills {
       hold.renewal = this.host.clock.after(FILL_LEASE_MS / 3, renew, 'background');
     };
     const renew = (): void => {
-      this.link.entry(hash, (backend) => backend.renew(hash, token, FILL_LEASE_MS)).catch(() => {});
+      this.breaker.entry(hash, (backend) => backend.renew(hash, token, FILL_LEASE_MS)).catch(() => {});
       renewLater();
     };
     renewLater();
@@ -156,16 +156,16 @@ export class Fills {
 
   private async store(hold: Hold, entry: Entry): Promise<'stored' | 'fenced' | 'invalidated' | 'unavailable'> {
     const { key, hash, token, stamp } = hold;
-    const { counters } = this.link;
+    const { counters } = this.breaker;
     const time = this.member === undefined ? await this.checkAtServer(hold, entry) : this.timeIn(stamp, this.member);
     if (time === undefined) return 'invalidated';
-    const text = sealEnvelope(this.entries.toEnvelope(entry, key, stamp, time), hash, this.hashes);
+    const text = sealEnvelope(this.codec.toEnvelope(entry, key, stamp, time), hash, this.hashes);
     if (text.length > MAX_ENTRY_LENGTH) {
       counters.oversized++;
       return 'unavailable';
     }
     const ttlMs = Math.min(Math.max(Math.ceil(deadAt(entry) - this.host.clock.now()), 1), LONGEST_TTL_MS);
-    if (await this.link.entry(hash, (backend) => backend.store(hash, token, text, ttlMs))) return 'stored';
+    if (await this.breaker.entry(hash, (backend) => backend.store(hash, token, text, ttlMs))) return 'stored';
     counters.fenced++;
     return 'fenced';
   }
@@ -177,7 +177,7 @@ export class Fills {
   /** With memory the engine has judged the load by the local log. Without, only the server knows. */
   private async checkAtServer({ key, stamp, claimedAt }: Hold, entry: Entry): Promise<ServerTime | undefined> {
     const tags = [entry.resource, ...key.impliedTags, ...entry.tags];
-    const check = await TagCheck.ask(this.link, this.host.clock, [tags]);
+    const check = await TagCheck.ask(this.breaker, this.host.clock, [tags]);
     if (check.staleSince(stamp, tags) === GONE) return undefined;
     const lagging = key.originLagMs > 0 && check.touchedSince(check.time.toServer(claimedAt - key.originLagMs), tags);
     return lagging ? undefined : check.time;
@@ -193,6 +193,6 @@ export class Fills {
   }
 
   private release(hash: string, token: string, drop: boolean): Promise<void> {
-    return this.link.entry(hash, (backend) => backend.release(hash, token, drop)).catch(() => {});
+    return this.breaker.entry(hash, (backend) => backend.release(hash, token, drop)).catch(() => {});
   }
 }

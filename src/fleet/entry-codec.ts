@@ -7,7 +7,7 @@ import type { Hashes } from './hashes.js';
 import type { ServerTime } from './server-time.js';
 
 /** Converts between the engine's entries and envelopes. */
-export class Entries {
+export class EntryCodec {
   private readonly joined = new WeakMap<readonly TagId[], string>();
 
   constructor(

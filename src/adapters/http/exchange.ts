@@ -16,7 +16,7 @@ export type Outcome =
   | { readonly kind: 'alone' };
 
 /** One read of one identity for one request. It is the loader's context, should this read be the one that loads. */
-export class Trip {
+export class Exchange {
   readonly outcome: Promise<Outcome>;
   /** The first outcome counts: a loader answers its own caller long before the engine's read resolves. */
   settled = false;

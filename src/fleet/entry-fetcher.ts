@@ -1,11 +1,11 @@
 import type { Entry } from '../core/model/entry.js';
 import { GONE } from '../core/model/log.js';
 import type { SharedKey, SharedRead, TierHost } from '../core/tier.js';
-import type { Entries } from './entries.js';
+import type { CircuitBreaker } from './circuit-breaker.js';
+import type { EntryCodec } from './entry-codec.js';
 import { type Envelope, openEnvelope, type Stamp, tagsOf } from './envelope.js';
 import type { Hashes } from './hashes.js';
 import type { Invalidator } from './invalidator.js';
-import type { Link } from './link.js';
 import type { Member } from './member.js';
 import type { ServerTime } from './server-time.js';
 import { TagCheck } from './tag-check.js';
@@ -16,11 +16,11 @@ const MAX_TAGS_PER_CHECK = 4096;
 const SETTLED = Promise.resolve();
 
 /**
- * One read, which afterwards serves as its `Sighting`. It is a class because V8 allocates a literal in the old
- * generation once many have lived long, as they do in a cold start. There a finished read would keep its text and
+ * A request for one entry, and afterwards its `Sighting`. It is a class because V8 allocates a literal in the old
+ * generation once many have lived long, as they do in a cold start. There a finished request would keep its text and
  * value alive until a full collection, which doubles the cost of a hit.
  */
-export class Read {
+export class EntryRequest {
   text: string | null = null;
   /** Without memory: where the log stood when the entry was checked. */
   stamp: Stamp | undefined = undefined;
@@ -32,35 +32,35 @@ export class Read {
   ) {}
 }
 
-/** A read that the local log cannot judge. */
+/** A request that the local log cannot judge. */
 interface Doubt {
-  readonly read: Read;
+  readonly request: EntryRequest;
   readonly envelope: Envelope | 'cold' | 'corrupt';
 }
 
 /** Reads entries in batches, and checks each against the local log or, failing that, the server's tag table. */
-export class Reader {
+export class EntryFetcher {
   /** By shard. */
-  private batches = new Map<string, Read[]>();
+  private batches = new Map<string, EntryRequest[]>();
   private fetching = 0;
 
   constructor(
     private readonly host: TierHost,
-    private readonly link: Link,
+    private readonly breaker: CircuitBreaker,
     private readonly hashes: Hashes,
-    private readonly entries: Entries,
+    private readonly codec: EntryCodec,
     private readonly invalidator: Invalidator,
     private readonly member: Member | undefined,
   ) {}
 
   read(key: SharedKey): Promise<SharedRead> {
     return new Promise((resolve) => {
-      const read = new Read(key, this.hashes.key(key.identity), resolve);
+      const request = new EntryRequest(key, this.hashes.key(key.identity), resolve);
       if (this.batches.size === 0) this.schedule();
-      const shard = this.link.backend.shardOf(read.hash);
+      const shard = this.breaker.backend.shardOf(request.hash);
       const batch = this.batches.get(shard);
-      if (batch === undefined) this.batches.set(shard, [read]);
-      else batch.push(read);
+      if (batch === undefined) this.batches.set(shard, [request]);
+      else batch.push(request);
     });
   }
 
@@ -79,20 +79,20 @@ export class Reader {
     this.batches = new Map();
   }
 
-  private async fetch(reads: readonly Read[]): Promise<void> {
+  private async fetch(requests: readonly EntryRequest[]): Promise<void> {
     const { member } = this;
     this.fetching++;
     try {
       if (member !== undefined && !member.holdsLease()) await requireLease(member);
-      const hashes = reads.map((read) => read.hash);
-      const texts = await this.link.entry(hashes[0], (backend) => backend.get(hashes));
+      const hashes = requests.map((request) => request.hash);
+      const texts = await this.breaker.entry(hashes[0], (backend) => backend.get(hashes));
       if (member !== undefined && !member.holdsLease()) await requireLease(member);
-      const doubts = this.checkLocally(reads, texts);
+      const doubts = this.checkLocally(requests, texts);
       if (doubts.length > 0) await Promise.all(split(doubts).map((part) => this.checkAtServer(part)));
     } catch {
       // A failure may take no I/O. Without the turn, a loop of reads would starve the renewal that ends the outage.
       this.host.clock.defer(() => {
-        for (const read of reads) miss(read, 'unavailable');
+        for (const request of requests) miss(request, 'unavailable');
       });
     } finally {
       this.fetching--;
@@ -100,21 +100,21 @@ export class Reader {
   }
 
   /** Answers the reads that the local log can judge, and returns the others. */
-  private checkLocally(reads: readonly Read[], texts: readonly (string | null)[]): Doubt[] {
+  private checkLocally(requests: readonly EntryRequest[], texts: readonly (string | null)[]): Doubt[] {
     const { member } = this;
     const now = this.host.clock.now();
     const doubts: Doubt[] = [];
-    for (let i = 0; i < reads.length; i++) {
-      const read = reads[i];
-      read.text = texts[i];
-      const envelope = this.open(read);
-      if (member === undefined) doubts.push({ read, envelope });
-      else if (typeof envelope === 'string') miss(read, envelope);
-      else if (envelope.epoch !== member.epoch) miss(read, 'invalidated');
+    for (let i = 0; i < requests.length; i++) {
+      const request = requests[i];
+      request.text = texts[i];
+      const envelope = this.open(request);
+      if (member === undefined) doubts.push({ request, envelope });
+      else if (typeof envelope === 'string') miss(request, envelope);
+      else if (envelope.epoch !== member.epoch) miss(request, 'invalidated');
       else {
         const position = member.positionOf(envelope.number);
-        if (position < this.host.log.floor) doubts.push({ read, envelope });
-        else answer(read, this.decode(read, envelope, this.invalidator.clamp(position), member.time, now));
+        if (position < this.host.log.floor) doubts.push({ request, envelope });
+        else answer(request, this.decode(request, envelope, this.invalidator.clamp(position), member.time, now));
       }
     }
     return doubts;
@@ -126,39 +126,45 @@ export class Reader {
     const tags = doubts.map(({ envelope }) => (typeof envelope === 'string' ? [] : tagsOf(envelope)));
     // Without memory no record comes back from the shared log, so this process's own must lie beyond the position.
     const before = invalidator.clamp(log.position);
-    const check = await TagCheck.ask(this.link, clock, tags);
+    const check = await TagCheck.ask(this.breaker, clock, tags);
     const { epoch, head } = check.state;
     const position = member === undefined ? before : invalidator.clamp(member.positionOf(head));
     const usable = member === undefined || member.epoch === epoch;
     const now = clock.now();
 
-    for (const [i, { read, envelope }] of doubts.entries()) {
-      read.stamp = { epoch, number: head };
+    for (const [i, { request, envelope }] of doubts.entries()) {
+      request.stamp = { epoch, number: head };
       if (typeof envelope === 'string') {
-        miss(read, envelope);
+        miss(request, envelope);
         continue;
       }
       const staleSince = usable ? check.staleSince(envelope, tags[i]) : GONE;
       if (staleSince === GONE) {
-        miss(read, 'invalidated');
+        miss(request, 'invalidated');
         continue;
       }
-      const entry = this.decode(read, envelope, position, check.time, now);
+      const entry = this.decode(request, envelope, position, check.time, now);
       if (entry !== undefined) entry.freshUntil = Math.min(entry.freshUntil, staleSince);
-      answer(read, entry);
+      answer(request, entry);
     }
   }
 
-  private open({ text, hash }: Read): Envelope | 'cold' | 'corrupt' {
+  private open({ text, hash }: EntryRequest): Envelope | 'cold' | 'corrupt' {
     if (text === null) return 'cold';
     const envelope = openEnvelope(text, hash, this.hashes);
-    if (envelope === undefined) this.link.counters.corrupt++;
+    if (envelope === undefined) this.breaker.counters.corrupt++;
     return envelope ?? 'corrupt';
   }
 
-  private decode(read: Read, envelope: Envelope, position: number, time: ServerTime, now: number): Entry | undefined {
-    const entry = this.entries.toEntry(envelope, read.key, position, time, now);
-    if (entry === undefined) this.link.counters.corrupt++;
+  private decode(
+    request: EntryRequest,
+    envelope: Envelope,
+    position: number,
+    time: ServerTime,
+    now: number,
+  ): Entry | undefined {
+    const entry = this.codec.toEntry(envelope, request.key, position, time, now);
+    if (entry === undefined) this.breaker.counters.corrupt++;
     return entry;
   }
 }
@@ -186,11 +192,11 @@ async function requireLease(member: Member): Promise<void> {
 /** Never seen outside this file. One object, since an outage makes it common. */
 const NO_LEASE = new Error('The coherence lease has lapsed.');
 
-function answer(read: Read, entry: Entry | undefined): void {
-  if (entry === undefined) miss(read, 'corrupt');
-  else read.resolve({ found: true, entry, seen: read });
+function answer(request: EntryRequest, entry: Entry | undefined): void {
+  if (entry === undefined) miss(request, 'corrupt');
+  else request.resolve({ found: true, entry, seen: request });
 }
 
-function miss(read: Read, reason: 'cold' | 'corrupt' | 'invalidated' | 'unavailable'): void {
-  read.resolve({ found: false, reason, seen: read });
+function miss(request: EntryRequest, reason: 'cold' | 'corrupt' | 'invalidated' | 'unavailable'): void {
+  request.resolve({ found: false, reason, seen: request });
 }

@@ -15,7 +15,7 @@ export interface Backlog {
 
 export type NextLook = 'now' | keyof typeof POLL_MS;
 
-/** One table's side of a pump. */
+/** One table's side of a poller. */
 export interface Source {
   /** Claims and handles some rows, and says when to look again. */
   step(): Promise<NextLook>;
@@ -23,7 +23,7 @@ export interface Source {
 }
 
 /** What the relay and the journal both report. Reading it costs no query. */
-export interface PumpStats {
+export interface PollerStats {
   /** `retrying` while PostgreSQL or the store cannot be reached, or refuses. */
   readonly state: 'running' | 'retrying' | 'closed';
   /** The age of the oldest waiting row, or 0. While PostgreSQL is away, it grows from what was last seen. */
@@ -35,7 +35,7 @@ export interface PumpStats {
 }
 
 /** The loop behind the relay and the journal. Polling alone is correct: `wake` only shortens the wait. */
-export class Pump {
+export class Poller {
   private readonly closing = new AbortController();
   private readonly finished: Promise<void>;
   private readonly reportedCodes = new Set<unknown>();
@@ -62,7 +62,7 @@ export class Pump {
     this.endWait?.();
   }
 
-  stats(): PumpStats {
+  stats(): PollerStats {
     return {
       state: this.ended() ? 'closed' : this.failuresInARow > 0 ? 'retrying' : 'running',
       lagMs: this.oldestAt === undefined ? 0 : this.clock.now() - this.oldestAt,

@@ -8,7 +8,7 @@ const CREDENTIALS = Trait.authorization | Trait.cookie;
  * origin side by side, until one gets a response that could be stored. Those with and without credentials are told
  * apart, since a page is often private for the first and public for the second.
  */
-export class Unshared {
+export class HitForPass {
   private readonly keys = new Set<string>();
 
   has(request: CacheRequest): boolean {

@@ -21,7 +21,7 @@ interface Shard {
 }
 
 /** The way to the backend: a deadline on every operation, and a circuit breaker per shard. */
-export class Link {
+export class CircuitBreaker {
   readonly counters = createCounters();
   /** How the latest log operation ended. */
   state: 'connecting' | 'connected' | 'disconnected' | 'closed' = 'connecting';

@@ -14,7 +14,7 @@ interface Attempt {
 }
 
 /** A connection that is made on demand, and again whenever it has ended. Nothing queues while the server is away. */
-export class Line {
+export class Connection {
   /** The last client that connected. It may have ended since. */
   current: Client | undefined;
   private attempt: Attempt | undefined;
