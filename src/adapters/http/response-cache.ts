@@ -5,16 +5,7 @@ import { Filler, ownValidators, type Progress } from './fill.js';
 import { HitForPass } from './hit-for-pass.js';
 import { type Origin, OriginFailure, type OriginResponse } from './origin.js';
 import { discard } from './recording.js';
-import {
-  type Body,
-  generated,
-  hitStatus,
-  type Message,
-  relayed,
-  SMALL_BODY_BYTES,
-  tailor,
-  whole,
-} from './rules/answers.js';
+import { type Body, generated, hitStatus, type Message, relayed, tailor, whole } from './rules/answers.js';
 import type { Directives } from './rules/directives.js';
 import { type Profile, profileOf, type Role } from './rules/profile.js';
 import { type Audience, type CacheRequest, isSafe, Trait } from './rules/request.js';
@@ -142,8 +133,7 @@ export class ResponseCache {
     if (prepared === undefined || now < prepared.from || now >= prepared.from + 1000) {
       const age = ageOf(stored, now);
       const message = whole(stored, stored.body, age, hitStatus(stored, age), this.profile);
-      const wire = stored.status === 200 ? { server: undefined, head: undefined, bytes: undefined } : undefined;
-      prepared = { from: now - (age % 1000), message: { ...message, wire } };
+      prepared = { from: now - (age % 1000), message };
       this.prepared.set(stored, prepared);
     }
     return tailor(request, prepared.message, this.profile, now);
@@ -294,6 +284,5 @@ function weigh(stored: Stored): number {
     (sum, [name, value]) => sum + 3 * (name.length + value.length) + 64,
     0,
   );
-  const length = stored?.body.length ?? 0;
-  return OVERHEAD_BYTES + text + (length <= SMALL_BODY_BYTES ? 2 * length : length);
+  return OVERHEAD_BYTES + text + (stored?.body.length ?? 0);
 }

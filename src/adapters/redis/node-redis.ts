@@ -7,6 +7,7 @@ import type { Client, Driver } from './driver.js';
 
 interface Options {
   readonly socket?: object;
+  readonly keyPrefix?: string | Buffer;
 }
 
 interface LibraryClient {
@@ -61,7 +62,9 @@ export function urlDriver(url: string): Driver {
 }
 
 export function nodeRedisDriver(template: object): Driver {
-  const keyPrefix = String((template as { _keyPrefix?: string | Buffer })._keyPrefix ?? '');
+  // Only a standalone client shows its options. The others have no documented way to tell their prefix.
+  const { options, _keyPrefix } = template as { options?: Options; _keyPrefix?: string | Buffer };
+  const keyPrefix = String(options?.keyPrefix ?? _keyPrefix ?? '');
   if ('masters' in template) {
     return { topology: 'cluster', keyPrefix, create: () => cluster(template as Cluster) };
   }
@@ -99,6 +102,7 @@ function cluster(template: Cluster): Client {
   // The library's own `destroy` misses the socket on which it is still asking a hung node for the topology.
   const sockets = new AbortController();
   setMaxListeners(0, sockets.signal);
+  // `duplicate` replaces `defaults` whole, and nothing documented gives the credentials and TLS settings in them.
   const { defaults } = template._options;
   const connection = template.duplicate({
     ...OVERRIDES,

@@ -8,7 +8,6 @@ import { generated, type Message } from '../rules/answers.js';
 import type { Audience, CacheRequest } from '../rules/request.js';
 import { applyChanges, type FieldChanges } from '../rules/validation.js';
 import { Capture, clientGone } from './capture.js';
-import { sendHit } from './hit.js';
 import { requestOf, send } from './messages.js';
 import { claim, refresherFor, replayOf } from './replay.js';
 
@@ -52,7 +51,7 @@ export function cacheMiddleware<R extends IncomingMessage = IncomingMessage>(
     const audience = audienceOf(req);
     const request = requestOf(req, targetOf(req), audience ?? PUBLIC);
     const hit = audience === undefined || replayOf(req, responses) ? undefined : responses.hit(request);
-    if (hit !== undefined) sendHit(res, hit);
+    if (hit !== undefined) send(res, hit);
     else handle(responses, request, audience, { req, res, next, answer: (message) => send(res, message) });
   };
 }
@@ -90,7 +89,7 @@ export function fastifyCache<R extends FastifyRequestLike = FastifyRequestLike>(
 
 function hijack(reply: FastifyReplyLike, message: Message): void {
   reply.hijack();
-  sendHit(reply.raw, message);
+  send(reply.raw, message);
 }
 
 /** Routers cut their mount path off `url`. */

@@ -3,7 +3,6 @@ import { createServer, type IncomingMessage, type Server, type ServerResponse } 
 import type { AddressInfo, Socket } from 'node:net';
 import { engineOf, impliedTag } from '../../../core/port.js';
 import type { Cache } from '../../../index.js';
-import { sendHit } from '../node/hit.js';
 import { requestOf, send } from '../node/messages.js';
 import { PUBLIC } from '../options.js';
 import type { Origin } from '../origin.js';
@@ -104,7 +103,7 @@ export class ProxyServer {
       return;
     }
     const hit = !trustProxy && claimsAddress(req) ? undefined : this.responses.hit(requestOf(req, target, PUBLIC));
-    if (hit !== undefined) sendHit(res, hit);
+    if (hit !== undefined) send(res, hit);
     else this.answer(res, this.forward(req, res, target));
   }
 

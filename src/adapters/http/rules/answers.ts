@@ -12,12 +12,8 @@ export type Body = Uint8Array | Readable | ReadableStream<Uint8Array>;
 /** A response, from the origin or for the client. */
 export interface Message extends ResponseHead {
   readonly body: Body;
-  /** On a whole 200 that is sent again and again: room for an adapter to keep it ready for the socket. */
-  readonly wire?: { server: object | undefined; head: string | undefined; bytes: Uint8Array | undefined } | undefined;
 }
 
-/** A body up to this size may be held a second time, joined to its head. */
-export const SMALL_BODY_BYTES = 4096;
 export const NO_BYTES: Uint8Array = Buffer.alloc(0);
 export const NO_COOKIES: readonly string[] = [];
 
@@ -76,7 +72,7 @@ export function tailor(request: CacheRequest, full: Message, profile: Profile, n
     if (status === 200 && request.method === 'GET' && body instanceof Uint8Array)
       return ranged(request, full, body, now);
   }
-  return request.method === 'HEAD' ? { ...full, body: NO_BYTES, wire: undefined } : full;
+  return request.method === 'HEAD' ? { ...full, body: NO_BYTES } : full;
 }
 
 function ranged(request: CacheRequest, full: Message, body: Uint8Array, now: number): Message {

@@ -2,7 +2,7 @@ import { invalidOption } from '../../../core/port.js';
 import type { Cache } from '../../../index.js';
 import { type MiddlewareOptions, openRoute } from '../options.js';
 import type { Origin } from '../origin.js';
-import { changed, fromResponse, glanceAt, incomingIn, partsOf, requestOf, rewritten } from './messages.js';
+import { changed, fromResponse, incomingIn, partsOf, requestOf, rewritten } from './messages.js';
 
 /**
  * Caches a handler from `Request` to `Response`, by the rules of `cacheMiddleware`. Authenticate before calling it:
@@ -22,7 +22,7 @@ export function cacheHandler<Rest extends unknown[]>(
     const [raw, ...rest] = args;
     const audience = audienceOf(...args);
     const incoming = incomingIn(rest[0]);
-    const hit = audience && responses.hit(glanceAt(raw, incoming, audience));
+    const hit = audience && responses.hit(requestOf(raw, incoming, audience));
     if (hit !== undefined) return new Response(...partsOf(hit));
     const origin: Origin = {
       send: async (changes) => fromResponse(await handler(rewritten(raw, changes), ...rest)),

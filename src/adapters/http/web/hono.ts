@@ -7,7 +7,7 @@ import { type Message, NO_BYTES } from '../rules/answers.js';
 import { type Fields, governsCaching, joinVary, without } from '../rules/fields.js';
 import type { Audience } from '../rules/request.js';
 import type { FieldChanges } from '../rules/validation.js';
-import { fieldsOf, fromResponse, glanceAt, incomingIn, partsOf, requestOf, rewritten } from './messages.js';
+import { fieldsOf, fromResponse, incomingIn, partsOf, requestOf, rewritten } from './messages.js';
 
 /** The parts of Hono's context that the cache uses. */
 export interface HonoContextLike {
@@ -37,7 +37,7 @@ export function honoCache<C extends HonoContextLike = HonoContextLike>(
     const incoming = incomingIn(c.env);
     const audience = audienceOf(c);
     const hit =
-      audience && !replayOf(incoming, responses) ? responses.hit(glanceAt(c.req.raw, incoming, audience)) : undefined;
+      audience && !replayOf(incoming, responses) ? responses.hit(requestOf(c.req.raw, incoming, audience)) : undefined;
     if (hit === undefined) return handle(responses, c, next, audience);
     const isFirst = c.req.matchedRoutes?.[0].handler === middleware;
     return isFirst ? new Response(...partsOf(hit)) : responseIn(c, hit, earlierFields(c));

@@ -39,19 +39,6 @@ export function incomingIn(env: unknown): IncomingMessage | undefined {
   return incoming?.rawHeaders === undefined ? undefined : incoming;
 }
 
-/**
- * A request, for a hit only. That server builds `Headers` on demand, which costs more than the whole hit. So Node's
- * fields say what kind of request it is, and a value, which middleware may have set, is still read from the `Request`.
- */
-export function glanceAt(raw: Request, incoming: IncomingMessage | undefined, audience: Audience): CacheRequest {
-  // One that came from a constructor is the application's own, and may have other fields than Node received.
-  if (incoming === undefined || Object.hasOwn(Object.getPrototypeOf(raw), 'constructor'))
-    return requestOf(raw, incoming, audience);
-  const request = requestAt(raw.method, raw.url, incoming.headers, audience);
-  request.field = (name) => raw.headers.get(name) ?? undefined;
-  return request;
-}
-
 export function rewritten(request: Request, changes: FieldChanges): Request {
   const { url, method, headers, signal } = request;
   const same = Object.entries(changes).every(([name, value]) => (headers.get(name) ?? undefined) === value);
