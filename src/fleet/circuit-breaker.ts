@@ -1,8 +1,9 @@
 import type { Clock } from '../core/clock.js';
+import { Deadline, retryPause } from '../core/deadline.js';
 import { SafehitError } from '../core/model/errors.js';
 import type { Backend } from './backend.js';
 import { createCounters } from './counters.js';
-import { Deadlines } from './deadlines.js';
+import { GraceTimers } from './grace-timers.js';
 
 /** Failures that go on for this long are an outage: it is reported, and the connections are replaced. */
 const OUTAGE_MS = 1000;
@@ -12,12 +13,15 @@ const RECONNECT_EVERY_MS = 3000;
 const MOST_UNHEARD = 4;
 const SHORTEST_RETRY_MS = 100;
 const LONGEST_RETRY_MS = 500;
+/** Many callers retry side by side, so the pause grows with the outage's length and not with a count of attempts. */
+const RETRY_DOUBLES_EVERY_MS = 1400;
 
 interface Shard {
   /** Operations answered in time. */
   answers: number;
   /** While the breaker is open: when the next probe may go. */
   probeAt: number | undefined;
+  clock?: Clock;
 }
 
 /** The way to the backend: a deadline on every operation, and a circuit breaker per shard. */
@@ -26,7 +30,7 @@ export class CircuitBreaker {
   /** How the latest log operation ended. */
   state: 'connecting' | 'connected' | 'disconnected' | 'closed' = 'connecting';
   private readonly shards = new Map<string, Shard>();
-  private readonly deadlines: Deadlines;
+  private readonly timers: GraceTimers;
   private failingSince: number | undefined;
   private reported = false;
   private unheard = 0;
@@ -39,7 +43,7 @@ export class CircuitBreaker {
     private readonly timeoutMs: number,
     private readonly onOutage: (cause: unknown) => void,
   ) {
-    this.deadlines = new Deadlines(clock);
+    this.timers = new GraceTimers(clock);
   }
 
   /** An operation on the log. It is always tried, and its outcome tells whether the server is there. */
@@ -84,47 +88,58 @@ export class CircuitBreaker {
   /** Without `shard`, the operation's fate says nothing about any. */
   withDeadline<T>(operation: (backend: Backend) => Promise<T>, shard?: Shard): Promise<T> {
     if (this.state === 'closed') return Promise.reject(new SafehitError('SAFEHIT_CLOSED', 'The cache is closed.'));
-    const { counters, deadlines } = this;
+    const { counters } = this;
     // The first operations also wait for the client library to load, and for the handshake.
     const timeoutMs = this.state === 'connecting' ? 2 * this.timeoutMs : this.timeoutMs;
     const answers = shard?.answers;
     counters.commands++;
-    return new Promise((resolve, reject) => {
-      const isQueued = (): boolean => shard?.answers !== answers;
-      const expire = (): void => {
-        counters.timeouts++;
-        // One slow operation among answered ones does not open the breaker.
-        if (shard !== undefined && !isQueued()) shard.probeAt ??= Number.NEGATIVE_INFINITY;
-        reject(new SafehitError('SAFEHIT_TIMEOUT', `Redis did not answer within ${timeoutMs} ms.`));
-      };
-      const deadline = { at: this.clock.now() + timeoutMs, graceMs: timeoutMs, isQueued, expire };
-      deadlines.add(deadline);
-      operation(this.backend).then(
-        (reply) => {
-          if (deadlines.remove(deadline) && shard !== undefined) {
-            shard.answers++;
-            shard.probeAt = undefined;
-          }
-          resolve(reply);
-        },
-        (error: unknown) => {
-          if (deadlines.remove(deadline)) counters.failures++;
-          reject(error);
-        },
-      );
+    const deadline = new Deadline(this.clockFor(shard), timeoutMs, () => {
+      counters.timeouts++;
+      // One slow operation among answered ones does not open the breaker.
+      if (shard !== undefined && shard.answers === answers) shard.probeAt ??= Number.NEGATIVE_INFINITY;
+      return new SafehitError('SAFEHIT_TIMEOUT', `Redis did not answer within ${timeoutMs} ms.`);
     });
+    const reply = this.start(operation);
+    reply.then(
+      () => {
+        deadline.dispose();
+        if (deadline.ended !== undefined || shard === undefined) return;
+        shard.answers++;
+        shard.probeAt = undefined;
+      },
+      () => {
+        deadline.dispose();
+        if (deadline.ended === undefined) counters.failures++;
+      },
+    );
+    return deadline.race(reply);
   }
 
   /** The pause before trying again. It grows with the outage, and differs between processes. */
   retryDelay(): number {
     const failingFor = this.clock.now() - (this.failingSince ?? this.clock.now());
-    return Math.min(SHORTEST_RETRY_MS + failingFor / 8, LONGEST_RETRY_MS) * (0.75 + this.clock.random() / 4);
+    return retryPause(this.clock, failingFor / RETRY_DOUBLES_EVERY_MS, SHORTEST_RETRY_MS, LONGEST_RETRY_MS);
   }
 
   close(): void {
     this.state = 'closed';
-    this.deadlines.close();
+    this.timers.close();
     this.backend.close();
+  }
+
+  private clockFor(shard: Shard | undefined): Clock {
+    if (shard === undefined) return this.timers.clockFor(undefined);
+    shard.clock ??= this.timers.clockFor(shard);
+    return shard.clock;
+  }
+
+  /** Callers expect a rejection, never a throw. */
+  private start<T>(operation: (backend: Backend) => Promise<T>): Promise<T> {
+    try {
+      return operation(this.backend);
+    } catch (error) {
+      return Promise.reject(error);
+    }
   }
 
   /** Probes in the background, so that no reader waits out a deadline to learn that the server still hangs. */

@@ -1,10 +1,12 @@
 import {
   checkCount,
   checkOptionNames,
+  Deadline,
   engineOf,
   type InvalidationMode,
   invalidOption,
   parseDuration,
+  retryPause,
   sleep,
 } from '../../core/port.js';
 import { type Cache, type Clock, type Duration, SafehitError } from '../../index.js';
@@ -25,8 +27,8 @@ export interface PurgeOptions {
   timeout?: Duration;
 }
 
-const FIRST_PAUSE_MS = 200;
-const LONGEST_PAUSE_MS = 5000;
+const FIRST_PAUSE_MS = 300;
+const LONGEST_PAUSE_MS = 7500;
 
 /**
  * Has every invalidation made in this process also call `purge`, once all processes have dropped the entries. An
@@ -57,8 +59,7 @@ export function purgeOnInvalidate(
           const message = `safehit has dropped the entries, but the CDN purge failed ${attempt} times; invalidate again.`;
           throw new SafehitError('SAFEHIT_HTTP_PURGE_FAILED', message, { cause });
         }
-        const pause = Math.min(FIRST_PAUSE_MS * 2 ** (attempt - 1), LONGEST_PAUSE_MS);
-        await sleep(clock, pause * (0.5 + clock.random()), closing);
+        await sleep(clock, retryPause(clock, attempt - 1, FIRST_PAUSE_MS, LONGEST_PAUSE_MS), closing);
       }
     }
   };
@@ -68,11 +69,11 @@ export function purgeOnInvalidate(
 
 async function attemptWithin(clock: Clock, timeoutMs: number, call: (signal: AbortSignal) => unknown): Promise<void> {
   const controller = new AbortController();
-  const overdue = sleep(clock, timeoutMs, controller.signal).then(() => {
-    throw new SafehitError('SAFEHIT_TIMEOUT', `The purge took longer than ${timeoutMs} ms.`);
-  });
+  const overdue = (): SafehitError =>
+    new SafehitError('SAFEHIT_TIMEOUT', `The purge took longer than ${timeoutMs} ms.`);
+  const deadline = new Deadline(clock, timeoutMs, overdue);
   try {
-    const result = (await Promise.race([overdue, (async () => call(controller.signal))()])) as Partial<Response> | null;
+    const result = (await deadline.within((async () => call(controller.signal))())) as Partial<Response> | null;
     if (result?.ok === false) throw new Error(`The purge was answered with the status ${result.status}.`);
   } finally {
     controller.abort();

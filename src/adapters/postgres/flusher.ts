@@ -1,5 +1,6 @@
 import type { Pool } from 'pg';
-import { type Clock, SafehitError, type Timer } from '../../index.js';
+import { Deadline, retryPause } from '../../core/port.js';
+import { type Clock, SafehitError } from '../../index.js';
 import { run } from './connection.js';
 import type { ErrorListener } from './error-listener.js';
 import { type Backlog, type NextLook, Poller, type PollerStats } from './poller.js';
@@ -135,9 +136,9 @@ export class Flusher<Value> {
       }
       // A call that timed out may yet take effect, so its key stays claimed.
       if (timeout.signal.aborted) return;
-      const retryMs = Math.min(FIRST_RETRY_MS * 2 ** (Number(row.attempts) - 1), LONGEST_RETRY_MS);
+      const retryMs = retryPause(this.clock, Number(row.attempts) - 1, FIRST_RETRY_MS, LONGEST_RETRY_MS);
       const retry = `UPDATE safehit.journal SET claim = NULL, due_at = now() + $4 * interval '1 ms' WHERE ${STILL_MINE}`;
-      await this.settle(retry, [...mine, retryMs * (0.5 + this.clock.random() / 2)]);
+      await this.settle(retry, [...mine, retryMs]);
       return;
     }
 
@@ -165,22 +166,15 @@ export class Flusher<Value> {
     }
   }
 
-  private async callSink(row: ClaimedRow, deadline: number, timeout: AbortController): Promise<void> {
-    let timer: Timer | undefined;
-    const timedOut = new Promise<never>((_resolve, reject) => {
-      timer = this.clock.after(deadline - this.clock.now(), () => {
-        timeout.abort(new SafehitError('SAFEHIT_TIMEOUT', `The sink took longer than ${this.settings.timeoutMs} ms.`));
-        reject(timeout.signal.reason);
-      });
-    });
-    try {
-      const { key, idempotency_key: idempotencyKey } = row;
-      const value: Value = JSON.parse(row.value);
-      const write = { key, value, sequence: Number(row.sequence), idempotencyKey, signal: timeout.signal };
-      await Promise.race([this.settings.sink(write), timedOut]);
-    } finally {
-      timer?.cancel();
-    }
+  private async callSink(row: ClaimedRow, until: number, timeout: AbortController): Promise<void> {
+    const { key, idempotency_key: idempotencyKey } = row;
+    const value: Value = JSON.parse(row.value);
+    const write = { key, value, sequence: Number(row.sequence), idempotencyKey, signal: timeout.signal };
+    const giveUp = (): unknown => {
+      timeout.abort(new SafehitError('SAFEHIT_TIMEOUT', `The sink took longer than ${this.settings.timeoutMs} ms.`));
+      return timeout.signal.reason;
+    };
+    await new Deadline(this.clock, until - this.clock.now(), giveUp).within((async () => this.settings.sink(write))());
   }
 
   private async survey(): Promise<Backlog> {

@@ -1,5 +1,5 @@
-import { sleep } from '../../core/port.js';
-import type { Clock, Timer } from '../../index.js';
+import { Deadline, ignore, retryPause, sleep } from '../../core/port.js';
+import type { Clock } from '../../index.js';
 import type { ErrorListener } from './error-listener.js';
 
 const POLL_MS = { soon: 5, later: 100 };
@@ -98,8 +98,8 @@ export class Poller {
         const code = (error as { code?: unknown } | undefined)?.code;
         if (!this.reportedCodes.has(code)) this.report(error);
         this.reportedCodes.add(code);
-        const retryMs = Math.min(FIRST_RETRY_MS * 2 ** this.failuresInARow, LONGEST_RETRY_MS);
-        await sleep(this.clock, retryMs * (0.5 + this.clock.random() / 2), this.closing.signal);
+        const retryMs = retryPause(this.clock, this.failuresInARow, FIRST_RETRY_MS, LONGEST_RETRY_MS);
+        await sleep(this.clock, retryMs, this.closing.signal);
       }
     }
   }
@@ -112,12 +112,10 @@ export class Poller {
   }
 
   private async wait(delayMs: number): Promise<void> {
-    let timer: Timer | undefined;
-    await new Promise<void>((resolve) => {
+    const woken = new Promise<void>((resolve) => {
       this.endWait = resolve;
-      timer = this.clock.after(delayMs, resolve);
     });
-    timer?.cancel();
+    await new Deadline(this.clock, delayMs, ignore).within(woken).catch(ignore);
     this.endWait = undefined;
   }
 }

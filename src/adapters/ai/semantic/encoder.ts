@@ -1,3 +1,4 @@
+import { Deadline } from '../../../core/port.js';
 import { type Clock, SafehitError } from '../../../index.js';
 import { type Embedder, embedAll, embedderMismatch, type Fingerprint, matchesProbes, PROBES } from './embedder.js';
 import type { Vector } from './search/vector.js';
@@ -43,18 +44,12 @@ export class Encoder {
   }
 
   private callWithDeadline(texts: readonly string[]): Promise<Vector[]> {
-    return new Promise((resolve, reject) => {
-      const controller = new AbortController();
-      const giveUp = (): void => {
-        controller.abort(
-          new SafehitError('SAFEHIT_INVALID_EMBEDDING', `The embedder took over ${CALL_TIMEOUT_MS} ms.`),
-        );
-        reject(controller.signal.reason);
-      };
-      const timer = this.clock.after(CALL_TIMEOUT_MS, giveUp, 'background');
-      embedAll(this.embedder, texts, controller.signal)
-        .then(resolve, reject)
-        .finally(() => timer.cancel());
-    });
+    const controller = new AbortController();
+    const giveUp = (): unknown => {
+      controller.abort(new SafehitError('SAFEHIT_INVALID_EMBEDDING', `The embedder took over ${CALL_TIMEOUT_MS} ms.`));
+      return controller.signal.reason;
+    };
+    const deadline = new Deadline(this.clock, CALL_TIMEOUT_MS, giveUp, undefined, 'background');
+    return deadline.within(embedAll(this.embedder, texts, controller.signal));
   }
 }

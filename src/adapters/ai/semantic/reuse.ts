@@ -2,13 +2,15 @@ import {
   type Args,
   canonical,
   checkGetOptions,
+  Deadline,
   type DefinitionCore,
   INTERNAL,
+  ignore,
   type Parts,
   timeoutMs,
   Waiter,
 } from '../../../core/port.js';
-import type { Definition, Detailed, GetOptions, Timer } from '../../../index.js';
+import type { Definition, Detailed, GetOptions } from '../../../index.js';
 import type { SemanticDecision, SemanticMissReason, SemanticStats } from './decision.js';
 import { Encoder } from './encoder.js';
 import { decide } from './gate/gate.js';
@@ -207,14 +209,9 @@ export class Reuse {
   }
 
   /** A judge that always throws or hangs must not leave the budget unwatched, so either counts as a no. */
-  private async verdictOn(check: { args: Args; served: unknown; fresh: unknown }): Promise<unknown> {
-    let timer: Timer | undefined;
-    return new Promise((resolve, reject) => {
-      timer = this.core.engine.clock.after(JUDGE_WAIT_MS, () => resolve(false), 'background');
-      Promise.resolve(this.settings.judge?.(check)).then(resolve, reject);
-    })
-      .catch(() => false)
-      .finally(() => timer?.cancel());
+  private verdictOn(check: { args: Args; served: unknown; fresh: unknown }): Promise<unknown> {
+    const deadline = new Deadline(this.core.engine.clock, JUDGE_WAIT_MS, ignore, undefined, 'background');
+    return deadline.within((async () => this.settings.judge?.(check))()).catch(() => false);
   }
 
   private fallBack(reason: SemanticFallback): void {

@@ -1,0 +1,81 @@
+import type { Clock, Timer } from '../core/clock.js';
+
+/** A timer this late means that the process was stalled, which says nothing about the server. */
+const STALL_MS = 50;
+
+/** A server, by the number of operations that it has answered in time. */
+interface Progress {
+  readonly answers: number;
+}
+
+interface Pending extends Timer {
+  at: number;
+  graceMs: number;
+  readonly server: Progress | undefined;
+  /** If the server has answered more since, it is working through operations that are ahead of this one. */
+  readonly answers: number | undefined;
+  readonly task: () => void;
+}
+
+/**
+ * The timers behind the deadlines of operations. One that falls due in a stall of this process, or behind a queue at
+ * its server, gets its delay once more. They share one real timer, since nearly all end long before it fires.
+ */
+export class GraceTimers {
+  private readonly pending = new Set<Pending>();
+  private timer: Timer | undefined;
+  private timerAt = Number.POSITIVE_INFINITY;
+
+  constructor(private readonly clock: Clock) {}
+
+  /** The clock for a `Deadline` on an operation at `server`. */
+  clockFor(server: Progress | undefined): Clock {
+    const { clock } = this;
+    return {
+      now: () => clock.now(),
+      wallTime: () => clock.wallTime(),
+      after: (delayMs, task) => this.add(delayMs, task, server),
+      defer: (task) => clock.defer(task),
+      random: () => clock.random(),
+      token: () => clock.token(),
+    };
+  }
+
+  /** Fires them all now. */
+  close(): void {
+    this.timer?.cancel();
+    for (const { task } of this.pending) task();
+    this.pending.clear();
+  }
+
+  private add(delayMs: number, task: () => void, server: Progress | undefined): Timer {
+    const at = this.clock.now() + delayMs;
+    const cancel = (): void => void this.pending.delete(timer);
+    const timer: Pending = { at, graceMs: delayMs, server, answers: server?.answers, task, cancel };
+    this.pending.add(timer);
+    if (at < this.timerAt) this.wakeAt(at);
+    return timer;
+  }
+
+  private wakeAt(time: number): void {
+    this.timer?.cancel();
+    this.timerAt = time;
+    this.timer = this.clock.after(Math.max(0, time - this.clock.now()), () => this.review());
+  }
+
+  private review(): void {
+    const now = Math.max(this.clock.now(), this.timerAt);
+    const stalled = now > this.timerAt + STALL_MS;
+    let next = Number.POSITIVE_INFINITY;
+    for (const timer of this.pending) {
+      if (timer.at <= now && (stalled || timer.server?.answers !== timer.answers)) {
+        timer.at = now + timer.graceMs;
+        timer.graceMs = 0;
+      }
+      if (timer.at > now) next = Math.min(next, timer.at);
+      else if (this.pending.delete(timer)) timer.task();
+    }
+    this.timerAt = Number.POSITIVE_INFINITY;
+    if (next < this.timerAt) this.wakeAt(next);
+  }
+}
