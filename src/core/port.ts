@@ -20,10 +20,12 @@ export {
 export { CoherentTier } from '../fleet/coherent-tier.js';
 export type { Reconciliation } from '../fleet/reconciler.js';
 export { TRUST_MS } from '../fleet/timing.js';
+export { type CacheStatus, cacheStatus, type ForwardReason } from './cache-status.js';
 export { sleep } from './clock.js';
 export { coreOf, type DefinitionCore } from './core.js';
 export { Deadline, retryPause } from './deadline.js';
 export { type Engine, engineOf } from './engine.js';
+export { FanOut } from './fan-out.js';
 export {
   type DefinitionSeams,
   dependOn,

@@ -1,7 +1,8 @@
 import fc from 'fast-check';
 import { expect, test } from 'vitest';
-import { drain } from '../../src/adapters/ai/responses/broadcast.js';
+import { record } from '../../src/adapters/ai/responses/streams.js';
 import { ENDPOINTS, judgeBody } from '../../src/adapters/ai/responses/wire.js';
+import { FanOut } from '../../src/core/fan-out.js';
 import { chat, completions, messages, responses } from './formats.js';
 
 const FORMATS = [chat, completions, responses, messages].map((format, i) => ({ ...ENDPOINTS[i], ...format('é') }));
@@ -47,6 +48,8 @@ test('an endless answer is stopped at the limit', async () => {
       cancelled = true;
     },
   });
-  await expect(drain(endless, (bytes) => bytes)).rejects.toMatchObject({ code: 'SAFEHIT_ANSWER_TOO_LARGE' });
+  await expect(record(new FanOut(), endless, (bytes) => bytes)).rejects.toMatchObject({
+    code: 'SAFEHIT_ANSWER_TOO_LARGE',
+  });
   expect(cancelled).toBe(true);
 });

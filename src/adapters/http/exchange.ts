@@ -1,6 +1,6 @@
 import type { ReadSeams } from '../../core/port.js';
+import { discard } from './body.js';
 import type { Origin, OriginResponse } from './origin.js';
-import { discard } from './recording.js';
 import type { Message } from './rules/answers.js';
 import type { Directives } from './rules/directives.js';
 import type { CacheRequest } from './rules/request.js';

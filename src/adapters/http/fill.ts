@@ -1,8 +1,8 @@
 import { isBackground, peekPrevious, publish } from '../../core/port.js';
 import type { Clock, LoadContext } from '../../index.js';
+import { discard, joinChunks, share, toReadable } from './body.js';
 import type { Exchange } from './exchange.js';
 import { OriginFailure, type OriginResponse } from './origin.js';
-import { discard, joinChunks, Recording, toReadable } from './recording.js';
 import { type Body, relayed, tailor, whole } from './rules/answers.js';
 import { hasNoBody } from './rules/fields.js';
 import type { Profile } from './rules/profile.js';
@@ -71,12 +71,12 @@ export class Filler {
     const confirmed = received.status === 304 ? validated : undefined;
     if (confirmed) discard(received.body);
     const response = confirmed ? { ...freshen(confirmed, received), body: confirmed.body } : received;
-    const status = `fwd=${exchange.reason}; fwd-status=${received.status}`;
+    const status = { fwd: exchange.reason, fwdStatus: received.status };
     const head = ctx.signal.aborted ? 'too-slow' : this.assess(exchange, response, sentAt);
     const tags = tagsOf(response.fields);
     if (typeof head === 'string' || tags === undefined) {
       const refusal = typeof head === 'string' ? head : 'tags';
-      const message = relayed(response, `${status}; detail=${refusal}`, this.profile);
+      const message = relayed(response, { ...status, detail: refusal }, this.profile);
       // The client's validators were replaced on the way, so they are checked here.
       this.deliver(
         caller,
@@ -93,7 +93,7 @@ export class Filler {
     const answer = (body: Body): void => {
       const now = this.clock.wallTime();
       const age = confirmed || head.fields.age !== undefined ? ageOf(head, now) : undefined;
-      const full = whole(head, body, age, `${status}; stored`, this.profile);
+      const full = whole(head, body, age, { ...status, stored: true }, this.profile);
       this.deliver(caller, body, tailor(exchange.request, full, this.profile, now));
     };
     const body = confirmed?.body ?? (await this.record(ctx, head, response.body, answer));
@@ -135,13 +135,13 @@ export class Filler {
       answer(bytes);
       return bytes;
     }
-    const recording = new Recording(toReadable(body), this.maxBodyBytes, this.clock);
-    answer(recording.open() as Body);
-    ctx.signal.addEventListener('abort', () => recording.abandon());
+    const shared = share(toReadable(body), this.maxBodyBytes, this.clock);
+    answer(shared.open() as Body);
+    ctx.signal.addEventListener('abort', () => shared.abandon());
     // A handler's stream ends with its own client's connection, so there the waiters get only a whole body.
-    if (this.profile.remote) publish(ctx, { kind: 'response', head, open: () => recording.open() } satisfies Progress);
-    else if (!isBackground(ctx)) ctx.context.origin.signal?.addEventListener('abort', () => recording.abandon());
-    return recording.bytes.catch((error: unknown) => {
+    if (this.profile.remote) publish(ctx, { kind: 'response', head, open: () => shared.open() } satisfies Progress);
+    else if (!isBackground(ctx)) ctx.context.origin.signal?.addEventListener('abort', () => shared.abandon());
+    return shared.bytes.catch((error: unknown) => {
       throw new OriginFailure(undefined, error);
     });
   }

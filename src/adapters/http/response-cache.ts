@@ -1,10 +1,18 @@
-import { type Entry, engineOf, type Freshness, INTERNAL, type ReadSeams } from '../../core/port.js';
+import {
+  cacheStatus,
+  type Entry,
+  engineOf,
+  type ForwardReason,
+  type Freshness,
+  INTERNAL,
+  type ReadSeams,
+} from '../../core/port.js';
 import type { Cache, Clock, Detailed, GetOptions, LoadContext, Scope } from '../../index.js';
+import { discard } from './body.js';
 import { Exchange, type Outcome } from './exchange.js';
 import { Filler, ownValidators, type Progress } from './fill.js';
 import { HitForPass } from './hit-for-pass.js';
 import { type Origin, OriginFailure, type OriginResponse } from './origin.js';
-import { discard } from './recording.js';
 import { type Body, generated, hitStatus, type Message, relayed, tailor, whole } from './rules/answers.js';
 import type { Directives } from './rules/directives.js';
 import { type Profile, profileOf, type Role } from './rules/profile.js';
@@ -117,7 +125,7 @@ export class ResponseCache {
       if (outcome.kind === 'other-variant') variant = variantOf(outcome.found, request);
     }
     if (asked.has('only-if-cached')) {
-      return generated(504, 'Gateway Timeout', { 'cache-status': 'safehit; detail=only-if-cached' });
+      return generated(504, 'Gateway Timeout', { 'cache-status': cacheStatus({ detail: 'only-if-cached' }) });
     }
     return this.pass(request, origin, 'miss');
   }
@@ -183,7 +191,7 @@ export class ResponseCache {
       exchange.settle(selects(head, request) ? { kind: 'alone' } : { kind: 'other-variant', found: head });
       return;
     }
-    const full = whole(head, body, age, `fwd=${exchange.reason}; collapsed`, this.profile);
+    const full = whole(head, body, age, { fwd: exchange.reason, collapsed: true }, this.profile);
     const message = tailor(request, full, this.profile, now);
     if (message.body !== body) discard(body);
     exchange.answer(message);
@@ -205,7 +213,8 @@ export class ResponseCache {
 
   private standIn(exchange: Exchange, stored: StoredResponse): Message {
     const now = this.clock.wallTime();
-    const full = whole(stored, stored.body, ageOf(stored, now), 'fwd=stale; detail=stale-if-error', this.profile);
+    const status = { fwd: 'stale', detail: 'stale-if-error' } as const;
+    const full = whole(stored, stored.body, ageOf(stored, now), status, this.profile);
     return tailor(exchange.request, full, this.profile, now);
   }
 
@@ -229,17 +238,17 @@ export class ResponseCache {
     else if (error.response === undefined) exchange.fail(error.cause);
     else
       exchange.answer(
-        relayed(error.response, `fwd=${exchange.reason}; fwd-status=${error.response.status}`, this.profile),
+        relayed(error.response, { fwd: exchange.reason, fwdStatus: error.response.status }, this.profile),
       );
   }
 
-  private async pass(request: CacheRequest, origin: Origin, reason: string): Promise<Message> {
+  private async pass(request: CacheRequest, origin: Origin, fwd: ForwardReason): Promise<Message> {
     const sentAt = this.clock.wallTime();
     const response = await origin.send(ownValidators(this.profile), origin.signal);
     if (this.hitForPass.has(request) && typeof this.filler.assess({ request }, response, sentAt) !== 'string') {
       this.hitForPass.delete(request);
     }
-    return relayed(response, `fwd=${reason}`, this.profile);
+    return relayed(response, { fwd }, this.profile);
   }
 
   /** The response waits for the invalidation, so that its client's next read, in any process, sees the write. */
@@ -255,7 +264,8 @@ export class ResponseCache {
     const { status, fields, redirectedTo: location } = response;
     const failed = status >= 400 && location === undefined;
     const confirmed = failed || (await this.invalidate(tagsChangedBy(request, location ? { location } : fields)));
-    return relayed(response, confirmed ? 'fwd=method' : 'fwd=method; detail=invalidation-unconfirmed', this.profile);
+    const detail = confirmed ? undefined : 'invalidation-unconfirmed';
+    return relayed(response, { fwd: 'method', detail }, this.profile);
   }
 
   private invalidate(tags: string[]): Promise<boolean> {

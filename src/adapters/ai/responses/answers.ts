@@ -3,9 +3,9 @@
 import { INTERNAL, ignore, type ReadSeams } from '../../../core/port.js';
 import type { Definition, LoadContext } from '../../../index.js';
 import type { RequestArgs, Who } from '../scope.js';
-import type { Listener } from './broadcast.js';
 import type { Stalls } from './stalls.js';
 import { COLLAPSED, decisionStatus, MISS } from './status.js';
+import type { Listener } from './streams.js';
 
 export interface Tokens {
   readonly input: number;

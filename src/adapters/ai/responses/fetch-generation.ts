@@ -1,11 +1,11 @@
-import { publish } from '../../../core/port.js';
+import { FanOut, publish } from '../../../core/port.js';
 import type { LoadContext } from '../../../index.js';
 import type { Who } from '../scope.js';
 import type { Recorded } from './answers.js';
-import { Broadcast } from './broadcast.js';
 import { replayableHeaders } from './headers.js';
 import type { ModelStore } from './model-store.js';
 import type { Recognised } from './recogniser.js';
+import { listen, record, replay } from './streams.js';
 import { type Endpoint, judgeBody, NO_TOKENS } from './wire.js';
 import { type Head, headOf, readText, textOf, type WireCall } from './wire-call.js';
 
@@ -17,7 +17,7 @@ interface WireAnswer extends Recorded {
 
 interface LiveAnswer {
   readonly head: Head;
-  readonly broadcast: Broadcast<Uint8Array>;
+  readonly fanOut: FanOut<Uint8Array>;
 }
 
 /** The SDKs copy what is left of a chunk after each event, which for one large chunk takes quadratic time. */
@@ -46,19 +46,19 @@ export async function fetchGeneration(
 
   const reply = await store.generate<WireAnswer, LiveAnswer>({ who, request, streamed, signal: call.signal, load });
   if (reply.live !== undefined) {
-    return call.respond(reply.live.broadcast.open(reply.listener), ownHead ?? reply.live.head, reply.status);
+    const live = listen(reply.live.fanOut, reply.listener, (chunk) => new Uint8Array(chunk));
+    return call.respond(live, ownHead ?? reply.live.head, reply.status);
   }
   const { head, body: text } = reply.value;
-  const replay = streamed && head.status === 200 ? Broadcast.replay(chunksOf(text), call.signal) : text;
+  const body = streamed && head.status === 200 ? replay(chunksOf(text), call.signal) : text;
   // If a revision moved, this caller's own response may have been set aside for another's.
-  return call.respond(replay, ownHead?.status === head.status ? ownHead : head, reply.status);
+  return call.respond(body, ownHead?.status === head.status ? ownHead : head, reply.status);
 }
 
 async function relay(ctx: LoadContext, head: Head, source: ReadableStream<Uint8Array>): Promise<string> {
-  const broadcast = new Broadcast<Uint8Array>((chunk) => new Uint8Array(chunk));
-  publish(ctx, { head, broadcast } satisfies LiveAnswer);
-  await broadcast.record(source, (chunk) => chunk.length);
-  return textOf(broadcast.pieces);
+  const fanOut = new FanOut<Uint8Array>();
+  publish(ctx, { head, fanOut } satisfies LiveAnswer);
+  return textOf(await record(fanOut, source, (chunk) => chunk.length));
 }
 
 function chunksOf(text: string): Uint8Array[] {

@@ -3,7 +3,6 @@ import type { Cache, LoadContext, Scope } from '../../../index.js';
 import { Digest } from '../digest.js';
 import type { Who } from '../scope.js';
 import { Accounts, builtInParameters } from './account.js';
-import { Broadcast } from './broadcast.js';
 import { batchBypass } from './eligibility.js';
 import type { Input } from './embeddings.js';
 import { headerBypass, identifyingHeaders } from './headers.js';
@@ -27,6 +26,7 @@ import {
   withStatus,
 } from './sdk.js';
 import {
+  copyPart,
   type GeneratedAnswer,
   type LiveParts,
   languageBypass,
@@ -34,6 +34,7 @@ import {
   recordStream,
   type StreamedAnswer,
 } from './sdk-language.js';
+import { listen, replay } from './streams.js';
 
 export interface ModelMiddlewareOptions<S extends Scope> extends ModelCacheOptions<S> {
   /**
@@ -108,8 +109,8 @@ class ScopedCalls {
     const reply = await store.generate<StreamedAnswer, LiveParts>(generation);
     const [result, stream] =
       reply.live === undefined
-        ? [reply.value.result, Broadcast.replay(reply.value.parts, signal)]
-        : [reply.live.result, reply.live.broadcast.open(reply.listener)];
+        ? [reply.value.result, replay(reply.value.parts, signal)]
+        : [reply.live.result, listen(reply.live.fanOut, reply.listener, copyPart)];
     return withStatus({ ...(own ?? result), stream }, reply.status);
   }
 

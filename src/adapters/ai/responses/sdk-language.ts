@@ -1,10 +1,9 @@
 // The middleware's loads for language models, and what makes one of their calls unfit to cache.
 
-import { publish } from '../../../core/port.js';
+import { FanOut, publish } from '../../../core/port.js';
 import type { LoadContext } from '../../../index.js';
 import { builtInParameters } from './account.js';
 import type { Recorded } from './answers.js';
-import { Broadcast } from './broadcast.js';
 import { parameterBypass, samplingBypass, toolBypass } from './eligibility.js';
 import { count, elements, type Fields, fields, isSet } from './json.js';
 import type { ModelBypassReason } from './options.js';
@@ -17,6 +16,7 @@ import {
   type StreamResult,
   shareable,
 } from './sdk.js';
+import { record } from './streams.js';
 
 export interface GeneratedAnswer extends Recorded {
   readonly result: SdkResult;
@@ -28,7 +28,7 @@ export interface StreamedAnswer extends GeneratedAnswer {
 
 export interface LiveParts {
   readonly result: SdkResult;
-  readonly broadcast: Broadcast<StreamPart>;
+  readonly fanOut: FanOut<StreamPart>;
 }
 
 /** About what a delta weighs, for the limit on an answer's size. */
@@ -75,20 +75,24 @@ export async function recordStream(
   reusesSamples: boolean,
 ): Promise<StreamedAnswer> {
   const result = shareable(rest);
-  // A copy of an error would lose its class.
-  const broadcast = new Broadcast<StreamPart>((part) => (part.type === 'error' ? part : structuredClone(part)));
-  const parts = broadcast.pieces;
+  const fanOut = new FanOut<StreamPart>();
+  let heard = 0;
   let sampled = false;
-  await broadcast.record(stream, (part) => {
-    if (parts.length > 1) return PART_BYTES;
+  const parts = await record(fanOut, stream, (part) => {
+    if (heard++ > 0) return PART_BYTES;
     // The first part brings the warnings, which decide whether anybody else may listen.
     sampled = keepSampleApart(ctx, fields(part).warnings, reusesSamples);
-    publish(ctx, { result, broadcast } satisfies LiveParts);
+    publish(ctx, { result, fanOut } satisfies LiveParts);
     return PART_BYTES;
   });
   const verdict = judgeEnd(fields(parts.findLast((part) => part.type === 'finish')), sampled);
   const failed = parts.some((part) => part.type === 'error');
   return { result, parts, ...verdict, ...(failed && { flaw: 'provider-error' }) };
+}
+
+/** A copy of an error would lose its class. */
+export function copyPart(part: StreamPart): StreamPart {
+  return part.type === 'error' ? part : structuredClone(part);
 }
 
 /** Providers drop `temperature: 0` for reasoning models with only a warning, and the answer is then a sample. */

@@ -1,12 +1,12 @@
 // A `fetch` call to a model: its request read once, and its response rebuilt for each caller.
 import { isUtf8 } from 'node:buffer';
 import { createHash } from 'node:crypto';
-import { Unencodable } from '../../../core/port.js';
+import { FanOut, Unencodable } from '../../../core/port.js';
 import { Digest } from '../digest.js';
-import { drain } from './broadcast.js';
 import { decodedHeaders, type HeaderList, identifyingHeaders } from './headers.js';
 import { type Fields, parseFields } from './json.js';
 import { STATUS_HEADER } from './status.js';
+import { record } from './streams.js';
 
 export type FetchInput = string | URL | Request;
 
@@ -99,11 +99,5 @@ export function textOf(chunks: readonly Uint8Array[]): string {
 }
 
 export async function readText({ body }: Response): Promise<string> {
-  const chunks: Uint8Array[] = [];
-  const keep = (chunk: Uint8Array): number => {
-    chunks.push(chunk);
-    return chunk.length;
-  };
-  if (body !== null) await drain(body, keep);
-  return textOf(chunks);
+  return body === null ? '' : textOf(await record(new FanOut<Uint8Array>(), body, (chunk) => chunk.length));
 }

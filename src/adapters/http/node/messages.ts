@@ -1,7 +1,7 @@
 import type { IncomingMessage, OutgoingHttpHeaders, ServerResponse } from 'node:http';
 import { finished, type Readable } from 'node:stream';
 import type { TLSSocket } from 'node:tls';
-import { toReadable } from '../recording.js';
+import { toReadable } from '../body.js';
 import type { Message } from '../rules/answers.js';
 import { joinVary } from '../rules/fields.js';
 import { type Audience, CacheRequest } from '../rules/request.js';

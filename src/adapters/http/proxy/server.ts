@@ -1,12 +1,12 @@
 import { once } from 'node:events';
 import { createServer, type IncomingMessage, type Server, type ServerResponse } from 'node:http';
 import type { AddressInfo, Socket } from 'node:net';
-import { engineOf, impliedTag } from '../../../core/port.js';
+import { cacheStatus, engineOf, impliedTag } from '../../../core/port.js';
 import type { Cache } from '../../../index.js';
+import { discard } from '../body.js';
 import { requestOf, send } from '../node/messages.js';
 import { PUBLIC } from '../options.js';
 import type { Origin } from '../origin.js';
-import { discard } from '../recording.js';
 import { ResponseCache } from '../response-cache.js';
 import { generated, type Message } from '../rules/answers.js';
 import { digest } from '../rules/fields.js';
@@ -153,7 +153,7 @@ export class ProxyServer {
     if (code === 'SAFEHIT_HTTP_TOO_LARGE')
       return generated(413, 'Content Too Large', { connection: 'close' }, `${message}\n`);
     this.settings.onError(error);
-    const fields = { 'cache-status': 'safehit; fwd=miss' };
+    const fields = { 'cache-status': cacheStatus({ fwd: 'miss' }) };
     return code === 'SAFEHIT_TIMEOUT'
       ? generated(504, 'Gateway Timeout', fields, 'The origin did not answer in time.\n')
       : generated(502, 'Bad Gateway', fields, 'The origin could not be reached, or its answer was not HTTP.\n');

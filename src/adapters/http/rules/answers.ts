@@ -1,4 +1,5 @@
 import type { Readable } from 'node:stream';
+import { type CacheStatus, cacheStatus } from '../../../core/port.js';
 import { type Fields, hasNoBody, type ResponseHead, without } from './fields.js';
 import type { Profile } from './profile.js';
 import { rangeOf } from './ranges.js';
@@ -21,19 +22,18 @@ const OF_THE_CONTENT = ['content-type', 'content-length', 'content-encoding', 'c
 /** `Last-Modified` is among them because one user's date says nothing about another's page. */
 const FOR_OTHER_CACHES = ['cdn-cache-control', 'surrogate-control', 'expires', 'last-modified'];
 
-/** The fields that the client gets. `status` is this cache's parameters of `Cache-Status` (RFC 9211). */
-function outward(fields: Fields, status: string, profile: Profile): Fields {
+/** The fields that the client gets. */
+function outward(fields: Fields, status: CacheStatus, profile: Profile): Fields {
   const sent = profile.conceals ? without(fields, FOR_OTHER_CACHES) : { ...fields };
   if (profile.conceals) {
     sent['cache-control'] = /no-store/i.test(fields['cache-control'] ?? '') ? 'private, no-store' : 'private, no-cache';
   }
-  const upstream = fields['cache-status'];
-  sent['cache-status'] = upstream ? `${upstream}, safehit; ${status}` : `safehit; ${status}`;
+  sent['cache-status'] = cacheStatus(status, fields['cache-status']);
   return sent;
 }
 
 /** The origin's response, as it is passed on. */
-export function relayed(response: Message, status: string, profile: Profile): Message {
+export function relayed(response: Message, status: CacheStatus, profile: Profile): Message {
   return { ...response, fields: outward(response.fields, status, profile) };
 }
 
@@ -42,7 +42,7 @@ export function whole(
   head: StoredHead,
   body: Body,
   age: number | undefined,
-  status: string,
+  status: CacheStatus,
   profile: Profile,
 ): Message {
   const fields = outward(head.fields, status, profile);
@@ -52,8 +52,8 @@ export function whole(
 }
 
 /** The parameters of `Cache-Status` for a response served without asking the origin. */
-export function hitStatus(head: StoredHead, age: number): string {
-  return `hit; ttl=${Math.floor(head.lifetime / 1000) - Math.floor(age / 1000)}`;
+export function hitStatus(head: StoredHead, age: number): CacheStatus {
+  return { hit: true, ttl: Math.floor(head.lifetime / 1000) - Math.floor(age / 1000) };
 }
 
 /** What this request needs of a whole response: all of it, a 304, a range, or its head. */

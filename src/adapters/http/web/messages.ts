@@ -1,8 +1,8 @@
 import type { IncomingMessage } from 'node:http';
 import { addAbortSignal, Readable } from 'node:stream';
+import { discard, toReadable } from '../body.js';
 import { PUBLIC } from '../options.js';
 import type { OriginResponse } from '../origin.js';
-import { discard, toReadable } from '../recording.js';
 import { type Message, NO_BYTES } from '../rules/answers.js';
 import { hasNoBody, headOf } from '../rules/fields.js';
 import { type Audience, CacheRequest, type RequestFields } from '../rules/request.js';
