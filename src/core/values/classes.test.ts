@@ -81,12 +81,6 @@ test('a subclass is not taken for its parent', () => {
   expect(values.keep([new Crate(1)], 'frozen').detail).toContain('value[0] is an instance of Crate');
 });
 
-test('an unregistered decimal is named', () => {
-  expect(new Values([]).keep({ price: new Decimal(1) }, 'frozen').detail).toContain(
-    'value.price is an instance of Decimal',
-  );
-});
-
 test.each([
   [{ encode: (instance) => instance.missing.member }, 'encode threw'],
   [{ encode: (instance) => instance }, 'cycle'],

@@ -1,16 +1,17 @@
 import { isDeepStrictEqual } from 'node:util';
 import { checkOptionNames, checkType } from '../model/check.js';
 import { invalidOption } from '../model/units.js';
-import { kindOf } from './kinds.js';
+import { type KnownClass, PLATFORM_CLASSES, recognise } from './drivers.js';
+import { copyWhole, kindOf } from './objects.js';
 import { Refusal } from './refusal.js';
-import { copyRecord } from './shallow.js';
 
 /**
- * A class whose instances may appear in values, at any depth. A subclass needs its own registration.
+ * A class whose instances may appear in values, at any depth. A subclass needs its own registration. `URL`, `RegExp`
+ * and the classes of common database drivers need none.
  *
  * @example
  * createCache({
- *   classes: [{ name: 'Decimal', type: Decimal, encode: String, decode: (text: string) => new Decimal(text) }],
+ *   classes: [{ name: 'Money', type: Money, encode: (money) => money.cents, decode: (cents) => new Money(cents) }],
  * });
  */
 export interface ValueClass<T extends object = object, Data = unknown> {
@@ -32,10 +33,12 @@ export interface ValueClass<T extends object = object, Data = unknown> {
 export class RegisteredClass {
   readonly name: string;
   readonly prototype: object;
+  /** Another class in this process has the same name, so the name cannot tell a reader which is meant. */
+  ambiguous = false;
   /** `undefined` until an instance has shown whether the class hides state. */
   private freezable: boolean | undefined;
 
-  constructor(private readonly options: ValueClass) {
+  constructor(private readonly options: KnownClass) {
     this.name = options.name;
     this.prototype = options.type.prototype;
     const isDecimal = Object.getOwnPropertyDescriptor(this.prototype, Symbol.toStringTag)?.value === 'Decimal';
@@ -61,16 +64,27 @@ export class RegisteredClass {
     throw new Refusal(`holds an instance of the class ${this.name} for which decode returned another type`);
   }
 
+  /** The object whose properties a shared instance is given. */
+  properties(instance: object): object {
+    return this.options.properties?.(instance) ?? instance;
+  }
+
+  /** Whether `encode` would overlook a property that was added to this instance. */
+  isExtended(instance: object): boolean {
+    const { ownNames } = this.options;
+    return ownNames !== undefined && Object.getOwnPropertyNames(instance).length > ownNames;
+  }
+
   /** Whether a frozen copy of an instance's properties can stand for it: it can if it encodes the same. */
   canFreeze(instance: object): boolean {
     if (this.freezable === undefined) {
       const data = this.encode(instance);
       try {
-        const lookalike = Object.freeze(copyRecord(instance, this.prototype));
-        const hasClosures = Object.entries(lookalike).some(
-          ([key, member]) => typeof member === 'function' && key !== 'constructor',
+        const lookalike = Object.freeze(copyWhole(this.properties(instance), this.prototype));
+        const isData = Reflect.ownKeys(lookalike).every(
+          (key) => key === 'constructor' || (typeof key === 'string' && typeof lookalike[key] !== 'function'),
         );
-        this.freezable = !hasClosures && isDeepStrictEqual(this.encode(lookalike), data);
+        this.freezable = isData && isDeepStrictEqual(this.encode(lookalike), data);
       } catch {
         this.freezable = false;
       }
@@ -93,10 +107,11 @@ function checkClass(options: ValueClass, where: string): void {
   checkType(options.freeze, 'boolean', `${where}.freeze`);
 }
 
-/** One cache's classes. */
+/** One cache's classes: those that it was given, and those of drivers that it has met in a loaded value. */
 export class ClassRegistry {
   private readonly byName = new Map<string, RegisteredClass>();
   private readonly byPrototype = new Map<object, RegisteredClass>();
+  private readonly learnt = new WeakMap<object, RegisteredClass>();
 
   constructor(classes: readonly ValueClass[]) {
     if (!Array.isArray(classes)) throw invalidOption('createCache: classes', 'an array');
@@ -109,11 +124,12 @@ export class ClassRegistry {
       this.byName.set(registered.name, registered);
       this.byPrototype.set(registered.prototype, registered);
     }
+    for (const known of PLATFORM_CLASSES) this.learn(known);
   }
 
   named(name: string): RegisteredClass {
     const registered = this.byName.get(name);
-    if (registered !== undefined) return registered;
+    if (registered !== undefined && !registered.ambiguous) return registered;
     throw new Refusal(`holds an instance of the class ${name.slice(0, 80)}, which this process has not registered`);
   }
 
@@ -121,11 +137,29 @@ export class ClassRegistry {
     const prototype = Object.getPrototypeOf(instance);
     const registered = this.byPrototype.get(prototype);
     if (registered !== undefined) return registered;
+    // By constructor, since the clones of decimal.js, each with its own precision, share one prototype.
     const type: unknown = Object.hasOwn(instance, 'constructor') ? instance.constructor : prototype.constructor;
-    const name = typeof type === 'function' && type.prototype === prototype && type.name;
+    if (typeof type !== 'function' || type.prototype !== prototype) {
+      throw new Refusal('is an instance of an unnamed class: return plain data, such as { ...instance }');
+    }
+    const known = this.learnt.get(type) ?? this.learn(recognise(instance, type as KnownClass['type']));
+    if (known?.isExtended(instance)) throw new Refusal(`is a ${type.name} with added properties, which would be lost`);
+    if (known !== undefined) return known;
+    const name = type.name || 'an unnamed class';
     throw new Refusal(
-      `is an instance of ${name || 'an unnamed class'}, which is not registered: ` +
-        'add it to the classes of createCache, or return plain data',
+      `is an instance of ${name}, which is not registered: return plain data, or register it with ` +
+        `createCache({ classes: [{ name, type: ${type.name || 'TheClass'}, encode, decode }] }), ` +
+        "or give the definition values: 'reference' if no caller changes it",
     );
+  }
+
+  private learn(known: KnownClass | undefined): RegisteredClass | undefined {
+    if (known === undefined) return undefined;
+    const learnt = new RegisteredClass(known);
+    const namesake = this.byName.get(known.name);
+    if (namesake === undefined) this.byName.set(known.name, learnt);
+    else namesake.ambiguous = learnt.ambiguous = true;
+    this.learnt.set(known.type, learnt);
+    return learnt;
   }
 }

@@ -121,3 +121,21 @@ test('damaged text is refused, or gives a value that can be served and stored ag
   });
   fc.assert(property, { seed: 3, numRuns: 1000 });
 });
+
+test('hidden members have a tag of their own, and may refer to their owner', () => {
+  const row = { id: 1 };
+  Object.defineProperty(row, 'self', { value: row });
+  expect(encode(row)).toBe('T["hidden",{"id":1},{"self":["ref",0]}]');
+  const back = roundTrip(row);
+  expect([Object.keys(back), back.self === back]).toEqual([['id'], true]);
+});
+
+test('a value that only this process can rebuild says so, and is not encoded', () => {
+  const own = new Values();
+  expect(own.keep(new (Decimal.clone())(1), 'frozen')).not.toHaveProperty('local');
+  for (const value of [[{ [Symbol()]: 1 }], new (Decimal.clone())(1)]) {
+    const kept = own.keep(value, 'frozen');
+    expect(kept.local).toBe(true);
+    expect(() => encodeValue(kept.value, own)).toThrow(TypeError);
+  }
+});

@@ -3,8 +3,9 @@ import { setFlagsFromString } from 'node:v8';
 import { runInNewContext } from 'node:vm';
 import { Decimal } from 'decimal.js';
 import { expect, test } from 'vitest';
-import { values } from './classes.fixture.js';
+import { classes, values } from './classes.fixture.js';
 import { decodeValue, encodeValue } from './codec.js';
+import { Values } from './values.js';
 
 setFlagsFromString('--expose-gc');
 const collect = runInNewContext('gc');
@@ -34,25 +35,31 @@ const SHAPES = {
   bigints: (id) => list(50, (index) => BigInt(id * index) + 2n ** 60n),
   'object as an index': () => Object.fromEntries(list(300, (index) => [uuid(), index])),
   'small index': () => Object.fromEntries(list(40, (index) => [uuid(), index])),
+  'index by short ids': (id) => Object.fromEntries(list(20, (index) => [received(`u${id}_${index}`), index])),
+  'index by numbers': (id) => Object.fromEntries(list(10, (index) => [(id % 100) + 90 * index, index])),
   'row without a prototype': (id) => Object.setPrototypeOf(row(id), null),
   'map and set': () => ({ map: new Map(list(20, (index) => [uuid(), index])), set: new Set(list(40, Number)) }),
   bytes: (id) => ({ id, small: Buffer.alloc(16), body: Buffer.alloc(2000) }),
 };
 
+const writer = new Values(classes);
 const WAYS = {
   frozen: (value) => values.keep(value, 'frozen'),
   copy: (value) => values.keep(value, 'copy'),
   reference: (value) => values.keep(value, 'reference'),
-  decoded: (value) => decodeValue(received(encodeValue(values.keep(value, 'frozen').value, values)), 'frozen', values),
+  decoded: (value) => decodeValue(received(encodeValue(writer.keep(value, 'frozen').value, writer)), 'frozen', values),
 };
 
 const cases = Object.keys(SHAPES)
   .flatMap((shape) => Object.keys(WAYS).map((way) => [shape, way]))
   // A decimal's digits are an array with spare room, which only a copy sheds and nothing can see.
-  .filter(([shape, way]) => !(shape.includes('decimals') && way === 'reference'));
+  .filter(([shape, way]) => !(shape.includes('decimals') && way === 'reference'))
+  // Nor can anything see how much room an object has set aside for its indices.
+  .filter(([shape, way]) => !(shape.includes('numbers') && way === 'reference'));
 
 test.each(cases)('the estimate for a %s (%s) is within a quarter of the real heap', (shape, way) => {
   const keep = (id) => WAYS[way](SHAPES[shape](id));
+  for (const id of [998, 999]) keep(id); // The first rows of a shape pay for its keys.
   const held = list(Math.ceil(3e6 / keep(1000).bytes), () => null);
   let estimate = 0;
   for (let id = 0; id < held.length; id++) {

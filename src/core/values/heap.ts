@@ -29,23 +29,93 @@ export function bigintBytes(number: bigint): number {
   return BigInt.asIntN(64, number) === number ? 24 : 24 + (number.toString(16).length >> 1);
 }
 
-/** Names of properties are shared between objects and cost nothing. A key this long is taken for an id. */
-export function keyBytes(key: string): number {
-  return key.length < 24 ? 0 : HIDDEN_CLASS_BYTES + stringBytes(key);
+/** A literal or `JSON.parse` sizes an object `exactly`; a copy has four slots, and a list that grows by threes. */
+export function recordBytes(count: number, exactly: boolean): number {
+  if (count > MOST_FAST_PROPERTIES) return tableBytes(count);
+  if (exactly && count > 0) return 24 + 8 * count;
+  return count <= 4 ? 56 : 72 + 24 * Math.ceil((count - 4) / 3);
+}
+
+function tableBytes(count: number): number {
+  return 112 + 24 * powerOfTwoFrom(count + (count >> 1));
 }
 
 /**
- * `keys` is the sum of `keyBytes`. A literal or `JSON.parse` sizes an object `exactly`; a copy has four slots, and
- * further ones in a list that grows by threes.
+ * The lists of keys that recur in one cache. Rows share their keys and hidden classes, so only the first two of a shape
+ * pay for them. An object keyed by ids has a shape of its own and always pays, whatever the ids look like.
  */
-export function recordBytes(count: number, keys: number, exactly: boolean): number {
-  if (count > MOST_FAST_PROPERTIES) {
-    const table = 112 + 24 * powerOfTwoFrom(count + (count >> 1));
-    // Whatever their length, so many keys are ids. `JSON.parse` makes no hidden classes for them.
-    return Math.max(table + 48 * count, exactly ? 0 : keys + 8 * count);
+export class Shapes {
+  /** Each shape has two places, so that a pair of shapes cannot keep evicting each other. */
+  private readonly known: (readonly string[] | undefined)[] = new Array(2048).fill(undefined);
+  /** A shape is at first only noted by its hash: holding on to every list of ids would itself take megabytes. */
+  private readonly noted = new Set<number>();
+
+  /** If so, none of the keys is an index or `__proto__`. */
+  has(keys: readonly string[]): boolean {
+    const place = 2 * (hashOf(keys) >>> 22);
+    return isSame(this.known[place], keys) || isSame(this.known[place + 1], keys);
   }
-  if (exactly && count > 0) return keys + 24 + 8 * count;
-  return keys + (count <= 4 ? 56 : 72 + 24 * Math.ceil((count - 4) / 3));
+
+  /** The bytes of an object with these keys, without its members. */
+  weigh(keys: readonly string[], exactly: boolean): number {
+    let bytes = recordBytes(keys.length, exactly);
+    if (this.has(keys)) return bytes;
+    const indices = countIndices(keys);
+    if (indices > 0) return tableBytes(indices) - 64 + this.weigh(keys.slice(indices), exactly);
+    const isTable = keys.length > MOST_FAST_PROPERTIES;
+    // `JSON.parse` goes straight to a hash table, and a copy does once it has about a thousand keys.
+    const perKey = !isTable ? HIDDEN_CLASS_BYTES : exactly || keys.length > 1020 ? 0 : 80;
+    for (const key of keys) bytes += stringBytes(key) + perKey;
+    if (!isTable && !keys.includes('__proto__')) this.note(keys);
+    return bytes;
+  }
+
+  private note(keys: readonly string[]): void {
+    const hash = hashOf(keys);
+    const place = 2 * (hash >>> 22);
+    if (this.noted.has(hash)) this.known.splice(place, 2, keys, this.known[place]);
+    else if (this.noted.add(hash).size > 1024) this.noted.clear();
+  }
+}
+
+function hashOf(keys: readonly string[]): number {
+  let hash = 0;
+  for (let index = 0; index < keys.length; index++) {
+    const key = keys[index];
+    hash = Math.imul(hash ^ (key.length << 8) ^ key.charCodeAt(0), 0x9e3779b1);
+  }
+  return hash;
+}
+
+function isSame(known: readonly string[] | undefined, keys: readonly string[]): boolean {
+  if (known?.length !== keys.length) return false;
+  for (let index = 0; index < keys.length; index++) if (known[index] !== keys[index]) return false;
+  return true;
+}
+
+/** Keys that are whole numbers are listed first, and stored apart from the others. */
+export function countIndices(keys: readonly string[]): number {
+  let count = 0;
+  while (count < keys.length && keys[count].charCodeAt(0) <= 57 && `${+keys[count] >>> 0}` === keys[count]) count++;
+  return count;
+}
+
+/** V8 gives `{ 1000: x }` an array of 1,500 slots. Once it has held a far index, it uses a hash table instead. */
+export function compactIndices(record: Record<number, unknown>): void {
+  const far = 2 ** 32 - 2;
+  if (far in record) return;
+  record[far] = undefined;
+  delete record[far];
+}
+
+/** V8 makes a substring of this length or more a view, which keeps the whole of its parent alive. */
+export const SHORTEST_VIEW = 13;
+
+export const STRING_VIEW_BYTES = 32;
+
+/** Slicing a sum makes V8 write the sum out, so the result is a view of a new string with one character to spare. */
+export function detach(text: string): string {
+  return ` ${text}`.slice(1);
 }
 
 export function arrayBytes(length: number): number {
@@ -61,8 +131,8 @@ export function setBytes(size: number): number {
 }
 
 /** Returns the object's own bytes, and passes each member to `visit`. It runs no getter and no proxy's trap. */
-function weighObject(object: object, visit: (member: unknown) => void): number {
-  if (types.isProxy(object)) return recordBytes(0, 0, false);
+function weighObject(object: object, shapes: Shapes, visit: (member: unknown) => void): number {
+  if (types.isProxy(object)) return recordBytes(0, false);
   if (ArrayBuffer.isView(object) || types.isAnyArrayBuffer(object)) return VIEW_BYTES + object.byteLength;
   if (types.isDate(object)) return DATE_BYTES;
   if (types.isMap(object)) {
@@ -81,13 +151,11 @@ function weighObject(object: object, visit: (member: unknown) => void): number {
   const isArray = Array.isArray(object);
   // An array of numbers alone holds them unboxed.
   if (!isArray || members.some((member) => typeof member !== 'number')) members.forEach(visit);
-  if (isArray) return arrayBytes(keys.length);
-  const ids = keys.reduce((sum, key) => sum + keyBytes(key), 0);
-  return recordBytes(keys.length, ids, keys.length <= MOST_FAST_PROPERTIES);
+  return isArray ? arrayBytes(keys.length) : shapes.weigh(keys, keys.length <= MOST_FAST_PROPERTIES);
 }
 
 /** Estimates a value that is kept by reference, and so may hold anything, to any depth. */
-export function weighInPlace(value: unknown): number {
+export function weighInPlace(value: unknown, shapes: Shapes): number {
   const objects = new Set<object>();
   let bytes = 0;
   const visit = (member: unknown): void => {
@@ -99,7 +167,7 @@ export function weighInPlace(value: unknown): number {
   visit(value);
   // The loop also reaches what `visit` adds meanwhile.
   for (const object of objects) {
-    const own = weighObject(object, visit);
+    const own = weighObject(object, shapes, visit);
     bytes += own;
   }
   return bytes;

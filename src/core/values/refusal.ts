@@ -22,8 +22,8 @@ export function below(step: string, error: unknown): Refusal {
 }
 
 /** A key that does not look like a property's name is likely data, such as an id or an address, and stays out of logs. */
-export function propertyStep(key: string): string {
-  return /^[A-Za-z_$][\w$]{0,39}$/.test(key) ? `.${key}` : '[*]';
+export function propertyStep(key: string | symbol): string {
+  return typeof key === 'string' && /^[A-Za-z_$][\w$]{0,39}$/.test(key) ? `.${key}` : '[*]';
 }
 
 export function explainRefusal(error: unknown): string {

@@ -1,4 +1,5 @@
 import { deepStrictEqual } from 'node:assert';
+import { inspect, types } from 'node:util';
 import { serialize } from 'node:v8';
 import { runInNewContext } from 'node:vm';
 import { Decimal } from 'decimal.js';
@@ -122,6 +123,15 @@ describe('in the mode frozen', () => {
     expect(serve(keep(inner, 'copy')).at.setTime(1)).toBe(1);
   });
 
+  test('a date is a real one, equal to the original, and its prototype cannot be turned against others', () => {
+    const { at } = serve(keep(row()));
+    deepStrictEqual(at, new Date(1e12));
+    expect(at).toStrictEqual(new Date(1e12));
+    expect([types.isDate(at), inspect(at)]).toEqual([true, '2001-09-09T01:46:40.000Z']);
+    const prototype = Object.getPrototypeOf(at);
+    expect(prototype === Date.prototype || Object.isFrozen(prototype)).toBe(true);
+  });
+
   test('values from another realm are ordinary', () => {
     const source = '({ list: [new Date(0)], map: new Map([[1, new Set()]]), bytes: new Uint8Array(1) })';
     const expected = { list: [new Date(0)], map: new Map([[1, new Set()]]), bytes: new Uint8Array(1) };
@@ -171,8 +181,8 @@ describe('a value that cannot be kept is reported with the path', () => {
     [{ 'ada@example.com': { run() {} } }, 'value[*].run is a function'],
     [{ constructor: Object }, 'value.constructor is a function'],
     [new Map([[1, new Set([0, Symbol()])]]), 'value.values()[0].values()[1] is a symbol'],
-    [new Map([[/a/, 1]]), 'value.keys()[0] is an instance of RegExp'],
-    [[{ [Symbol()]: {} }], 'value[0] has a symbol as a key'],
+    [new Map([[new Error(), 1]]), 'value.keys()[0] is an instance of Error'],
+    [[{ [Symbol.toPrimitive]: () => 1 }], 'value[0][*] is a function'],
     [Object.assign(new Date(), { zone: 'UTC' }), 'value is a Date, Map or Set with added properties'],
     [
       { a: Object.defineProperty({}, 'b', { enumerable: true, get: throwing }) },
