@@ -17,7 +17,7 @@ const powerOfTwoFrom = (count: number): number => (count <= 4 ? 4 : 2 ** (32 - M
 export function stringBytes(text: string): number {
   const { length } = text;
   // V8 answers the pattern at once for a one-byte string, but the call is not free, so short ones get a glance.
-  const isWide = length > 40 ? TWO_BYTE_CHARACTER.test(text) : length > 0 && text.charCodeAt(length >> 1) > 0xff;
+  const isWide = length > 40 ? TWO_BYTE_CHARACTER.test(text) : length > 8 && text.charCodeAt(length >> 1) > 0xff;
   return ((isWide ? 2 * length : length) + 23) & ~7;
 }
 
@@ -45,15 +45,15 @@ function tableBytes(count: number): number {
  * pay for them. An object keyed by ids has a shape of its own and always pays, whatever the ids look like.
  */
 export class Shapes {
-  /** Each shape has two places, so that a pair of shapes cannot keep evicting each other. */
-  private readonly known: (readonly string[] | undefined)[] = new Array(2048).fill(undefined);
+  private readonly known: (readonly (readonly string[])[])[] = new Array(256).fill([]);
   /** A shape is at first only noted by its hash: holding on to every list of ids would itself take megabytes. */
   private readonly noted = new Set<number>();
 
   /** If so, none of the keys is an index or `__proto__`. */
   has(keys: readonly string[]): boolean {
-    const place = 2 * (hashOf(keys) >>> 22);
-    return isSame(this.known[place], keys) || isSame(this.known[place + 1], keys);
+    const shapes = this.known[placeOf(keys)];
+    for (let index = 0; index < shapes.length; index++) if (isSame(shapes[index], keys)) return true;
+    return false;
   }
 
   /** The bytes of an object with these keys, without its members. */
@@ -71,24 +71,25 @@ export class Shapes {
   }
 
   private note(keys: readonly string[]): void {
-    const hash = hashOf(keys);
-    const place = 2 * (hash >>> 22);
-    if (this.noted.has(hash)) this.known.splice(place, 2, keys, this.known[place]);
+    const place = placeOf(keys);
+    const hash = keys.reduce(
+      (sum, key) => (sum * 31 + key.charCodeAt(0) * 7 + key.charCodeAt(key.length - 1)) | 0,
+      place,
+    );
+    if (this.noted.has(hash)) this.known[place] = [keys, ...this.known[place].slice(0, 7)];
     else if (this.noted.add(hash).size > 1024) this.noted.clear();
   }
 }
 
-function hashOf(keys: readonly string[]): number {
+/** By the keys' lengths alone, since reading their characters would add a tenth to the cost of keeping a row. */
+function placeOf(keys: readonly string[]): number {
   let hash = 0;
-  for (let index = 0; index < keys.length; index++) {
-    const key = keys[index];
-    hash = Math.imul(hash ^ (key.length << 8) ^ key.charCodeAt(0), 0x9e3779b1);
-  }
-  return hash;
+  for (let index = 0; index < keys.length; index++) hash = Math.imul(hash ^ keys[index].length, 0x9e3779b1);
+  return hash >>> 24;
 }
 
-function isSame(known: readonly string[] | undefined, keys: readonly string[]): boolean {
-  if (known?.length !== keys.length) return false;
+function isSame(known: readonly string[], keys: readonly string[]): boolean {
+  if (known.length !== keys.length) return false;
   for (let index = 0; index < keys.length; index++) if (known[index] !== keys[index]) return false;
   return true;
 }
