@@ -1,4 +1,4 @@
-// Fails unless imports under src/ (or the folder given) point inward. Tests and their fixtures are exempt.
+// Fails unless imports under src/ (or the folder given) point inward and form no circle. Tests and their fixtures are exempt.
 import { readdirSync, readFileSync } from 'node:fs';
 import { join, posix, sep } from 'node:path';
 
@@ -68,6 +68,36 @@ function loadedThroughTools(imports: readonly Import[]): Import[] {
   return faults;
 }
 
+/** One shortest circle, as the files on its way, for each group of files that all reach one another. Types count. */
+function circlesIn(imports: readonly Import[]): { way: string[]; group: string[] }[] {
+  const targets = new Map<string, string[]>();
+  for (const { file, target, isLocal } of imports) {
+    if (isLocal) targets.set(file, [...(targets.get(file) ?? []), target]);
+  }
+  const ways = new Map([...targets.keys()].sort().map((file) => [file, waysFrom(file, targets)]));
+  const named = new Set<string>();
+  const circles = [];
+  for (const [file, reached] of ways) {
+    const way = reached.get(file);
+    if (way === undefined || named.has(file)) continue;
+    const group = [...reached.keys()].filter((other) => ways.get(other)?.has(file)).sort();
+    for (const member of group) named.add(member);
+    circles.push({ way, group });
+  }
+  return circles;
+}
+
+/** The shortest way from `start` to each file that it imports, directly or not. */
+function waysFrom(start: string, targets: ReadonlyMap<string, readonly string[]>): Map<string, string[]> {
+  const ways = new Map(targets.get(start)?.map((target) => [target, [start, target]]));
+  for (const [file, way] of ways) {
+    for (const target of targets.get(file) ?? []) {
+      if (!ways.has(target)) ways.set(target, [...way, target]);
+    }
+  }
+  return ways;
+}
+
 const root = process.argv[2] ?? 'src';
 const files = readdirSync(root, { recursive: true, encoding: 'utf8' })
   .map((file) => file.replaceAll(sep, '/'))
@@ -77,7 +107,14 @@ const faults = [
   ...imports.map((edge) => ({ edge, rule: brokenRule(edge) })).filter(({ rule }) => rule !== undefined),
   ...loadedThroughTools(imports).map((edge) => ({ edge, rule: 'the root loads no package and no adapter' })),
 ];
+const circles = circlesIn(imports);
 
 for (const { edge, rule } of faults) console.error(`${root}/${edge.file} imports ${edge.target}, but ${rule}.`);
-console.log(`Checked ${imports.length} imports in ${files.length} files: ${faults.length} point outward.`);
-process.exitCode = faults.length === 0 ? 0 : 1;
+for (const { way, group } of circles) {
+  const others = group.filter((file) => !way.includes(file));
+  const rest = others.length === 0 ? '' : ` Caught in it too: ${others.join(', ')}.`;
+  console.error(`${root}/${way.join(' imports ')}, which is a circle.${rest}`);
+}
+const counts = `${faults.length} point outward, ${circles.length} circles`;
+console.log(`Checked ${imports.length} imports in ${files.length} files: ${counts}.`);
+process.exitCode = faults.length + circles.length === 0 ? 0 : 1;

@@ -1,16 +1,12 @@
-import { DefinitionCore } from './core/core.js';
+import { Definitions, type HotKey } from './core/definitions.js';
 import { Engine } from './core/engine.js';
 import { INTERNAL } from './core/hooks.js';
-import { targetTags } from './core/implied.js';
-import { type HotKey, hottestKeys } from './core/memory/inventory.js';
 import { checkCount } from './core/model/check.js';
-import { SafehitError } from './core/model/errors.js';
-import type { Scope } from './core/model/schema.js';
+import { type InvalidationTarget, targetTags } from './core/model/implied.js';
+import type { Scope, ScopeId } from './core/model/schema.js';
 import { invalidOption } from './core/model/units.js';
-import { describe } from './core/observe/describe.js';
 import type { DecisionEvent } from './core/observe/observer.js';
-import { type CacheStats, cacheStats, type TenantStats, tenantStats } from './core/observe/stats.js';
-import type { CacheOptions } from './core/options/cache-options.js';
+import { type CacheStats, type TenantStats, tenantStats } from './core/observe/stats.js';
 import { type AnyDefinitionOptions, parseContract } from './core/options/contract.js';
 import type {
   AllFields,
@@ -18,12 +14,12 @@ import type {
   DefinitionOptions,
   InferenceAdvice,
   InvalidateOptions,
-  InvalidationTarget,
   ResourceOf,
-  ScopeId,
+  Served,
 } from './core/options/definition-options.js';
-import { parseSettings } from './core/options/settings.js';
+import { type CacheOptions, parseSettings } from './core/options/settings.js';
 import type { Receipt } from './core/tier.js';
+import type { ValueMode } from './core/values/values.js';
 import { type Definition, DefinitionFacade } from './definition.js';
 
 /** A bounded cache that holds any number of definitions. */
@@ -51,9 +47,10 @@ export interface Cache {
     R extends string = AllFields<K>,
     C = unknown,
     Previous = unknown,
+    M extends ValueMode = 'frozen',
   >(
-    options: DefinitionOptions<A, V, C, S, K, R, Previous>,
-  ): Definition<ArgsOf<A, S, K>, V, C, ResourceOf<ArgsOf<A, S, K>, R>>;
+    options: DefinitionOptions<A, V, C, S, K, R, Previous> & { values?: M },
+  ): Definition<ArgsOf<A, S, K>, Served<V, M>, C, ResourceOf<ArgsOf<A, S, K>, R>>;
 
   /**
    * Invalidates by tag, tenant or principal, over all definitions, in constant time. Once it resolves, no read begun
@@ -75,7 +72,7 @@ export interface Cache {
   /** Calls `listener` with the decision of every read, until the returned function is called. A throw harms no read. */
   onDecision(listener: (event: DecisionEvent) => void): () => void;
 
-  /** Stops background work and leaves the store. Reads under way finish; later ones reject. */
+  /** Stops background work and leaves the store. From then on reads go to the origin, and `invalidate` rejects. */
   close(): Promise<void>;
 }
 
@@ -87,29 +84,22 @@ export interface Cache {
  */
 export function createCache(options: CacheOptions = {}): Cache {
   const engine = new Engine(parseSettings(options));
-  const define = (definition: AnyDefinitionOptions): DefinitionFacade => {
-    const core = new DefinitionCore(engine, parseContract(definition));
-    if (engine.definitions.has(core.name)) {
-      const message = `define('${core.name}'): this cache has that name already; define it once and share the result.`;
-      throw new SafehitError('SAFEHIT_DUPLICATE_DEFINITION', message);
-    }
-    engine.definitions.set(core.name, core);
-    return new DefinitionFacade(core);
-  };
+  const definitions = new Definitions(engine);
+  const define = (definition: AnyDefinitionOptions) => new DefinitionFacade(definitions.add(parseContract(definition)));
   const cache: Cache = {
     namespace: engine.namespace,
     define: define as unknown as Cache['define'],
     invalidate: async (target, options) => engine.invalidate(targetTags(target), options),
     tagsFor: (target) => [...targetTags(target)],
-    stats: () => cacheStats(engine),
+    stats: () => definitions.stats(),
     tenantStats: (tenant) => tenantStats(engine.memory.tenants.find(String(tenant))),
-    hottestKeys: (limit = 10) => hottestKeys(engine, checkCount(limit, 'hottestKeys: the limit')),
-    describe: () => describe(engine),
+    hottestKeys: (limit = 10) => definitions.hottestKeys(checkCount(limit, 'hottestKeys: the limit')),
+    describe: () => definitions.describe(),
     onDecision(listener) {
       if (typeof listener !== 'function') throw invalidOption('onDecision: the listener', 'a function');
       return engine.observer.listen(listener);
     },
     close: () => engine.close(),
   };
-  return Object.defineProperty(cache, INTERNAL, { value: engine });
+  return Object.defineProperty(cache, INTERNAL, { value: definitions });
 }

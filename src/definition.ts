@@ -1,17 +1,10 @@
-import type { DefinitionCore } from './core/core.js';
-import { INTERNAL } from './core/hooks.js';
+import { INTERNAL, type ReadOptions } from './core/hooks.js';
 import type { Decision, Detailed } from './core/model/decision.js';
-import type { Parts } from './core/model/part.js';
-import type { Args } from './core/model/schema.js';
-import { decisionOf } from './core/observe/evidence.js';
-import { keyHash } from './core/observe/observer.js';
+import type { Args, ScopeId } from './core/model/schema.js';
+import { saltedHash } from './core/observe/report.js';
 import { type DefinitionStats, statsOf } from './core/observe/stats.js';
-import { checkGetOptions } from './core/options/call.js';
-import type { GetOptions, InvalidateOptions, ScopeId, WarmOptions } from './core/options/definition-options.js';
-import { quickHit } from './core/read/hit.js';
-import { getMany, type WarmReport, warm } from './core/read/many.js';
-import { explain, peek } from './core/read/peek.js';
-import { Read, type ReadOptions } from './core/read/read.js';
+import type { GetOptions, InvalidateOptions, WarmOptions } from './core/options/definition-options.js';
+import type { Reader, WarmReport } from './core/reader.js';
 import type { Receipt } from './core/tier.js';
 
 /** The options of a read. They are required, with their `context`, if the definition's callbacks declare one. */
@@ -57,10 +50,10 @@ export interface Definition<A, V, C = unknown, Resource = A> {
     args: OnlyKeyFields<Given, A>,
     ...options: WithContext<Pick<GetOptions<C>, 'context'>, C>
   ): V | undefined;
-  /** What a `get` would do now, and why. It changes nothing. */
+  /** What a `get` would do now, and why. It changes nothing. `tags: true` adds the entry's tags, which spell out key fields. */
   explain<Given extends A>(
     args: OnlyKeyFields<Given, A>,
-    ...options: WithContext<Pick<GetOptions<C>, 'context' | 'bypass'>, C>
+    ...options: WithContext<Pick<GetOptions<C>, 'context' | 'bypass'> & { tags?: boolean }, C>
   ): Promise<Decision>;
   /** Loads what is missing, at a limited rate. A failed load is counted and does not stop the rest. */
   warm(argsList: Iterable<A> | AsyncIterable<A>, ...options: WithContext<WarmOptions<C>, C>): Promise<WarmReport>;
@@ -82,90 +75,66 @@ export interface Definition<A, V, C = unknown, Resource = A> {
   stats(): DefinitionStats;
 }
 
-/** The facade: it checks the arguments and hands over. */
+/** The facade over a definition's reader. */
 export class DefinitionFacade implements Definition<Args, unknown> {
-  declare readonly [INTERNAL]: DefinitionCore;
+  declare readonly [INTERNAL]: Reader;
   readonly name: string;
   readonly contract: FreshnessContract;
 
-  constructor(core: DefinitionCore) {
-    const { schema, ttl, staleWhileRevalidate, staleIfError } = core.contract;
+  constructor(reader: Reader) {
+    const { schema, ttl, staleWhileRevalidate, staleIfError } = reader.entries.contract;
     // Not enumerable, so that logging a definition prints no keys or values.
-    Object.defineProperty(this, INTERNAL, { value: core });
-    this.name = core.name;
+    Object.defineProperty(this, INTERNAL, { value: reader });
+    this.name = schema.name;
     this.contract = Object.freeze({ scope: schema.scope, ttl, staleWhileRevalidate, staleIfError });
   }
 
   get(args: Args, options?: ReadOptions): Promise<unknown> {
-    const core = this[INTERNAL];
-    try {
-      if (options !== undefined) checkGetOptions(options);
-      const parts = core.contract.schema.read(args);
-      const hit = quickHit(core, parts, options, true);
-      return hit === undefined ? this.read(parts, options).run() : (hit as Promise<unknown>);
-    } catch (error) {
-      return Promise.reject(error);
-    }
+    return this[INTERNAL].get(args, options);
   }
 
   getMany(argsList: readonly Args[], options?: ReadOptions): Promise<unknown[]> {
-    return getMany(this[INTERNAL], argsList, options);
+    return this[INTERNAL].getMany(argsList, options);
   }
 
-  async getDetailed(args: Args, options?: ReadOptions): Promise<Detailed<unknown>> {
-    if (options !== undefined) checkGetOptions(options);
-    const read = this.read(this.identify(args), options);
-    const value = await read.run();
-    return Object.assign(decisionOf(read), { value });
+  getDetailed(args: Args, options?: ReadOptions): Promise<Detailed<unknown>> {
+    return this[INTERNAL].getDetailed(args, options);
   }
 
   getIfFresh(args: Args, options?: ReadOptions): unknown {
-    if (options !== undefined) checkGetOptions(options);
-    const parts = this.identify(args);
-    const hit = quickHit(this[INTERNAL], parts, options, false);
-    return hit === undefined ? peek(this.read(parts, options)) : hit;
+    return this[INTERNAL].getIfFresh(args, options);
   }
 
-  async explain(args: Args, options?: ReadOptions): Promise<Decision> {
-    if (options !== undefined) checkGetOptions(options);
-    this[INTERNAL].engine.checkOpen();
-    return explain(this.read(this.identify(args), options));
+  explain(args: Args, options?: ReadOptions): Promise<Decision> {
+    return this[INTERNAL].explain(args, options);
   }
 
   warm(argsList: Iterable<Args> | AsyncIterable<Args>, options: WarmOptions = {}): Promise<WarmReport> {
-    return warm(this[INTERNAL], argsList, options);
+    return this[INTERNAL].warm(argsList, options);
   }
 
   async invalidate(resource: Args, options?: InvalidateOptions): Promise<Receipt> {
-    return this[INTERNAL].engine.invalidate(this.tagsFor(resource), options);
+    return this[INTERNAL].entries.engine.invalidate(this.tagsFor(resource), options);
   }
 
   async invalidateAll(target?: { tenant: ScopeId }, options?: InvalidateOptions): Promise<Receipt> {
-    const { engine, shelf } = this[INTERNAL];
-    return engine.invalidate(shelf.implied.toInvalidateAll(target), options);
+    const { engine, index } = this[INTERNAL].entries;
+    return engine.invalidate(index.implied.toInvalidateAll(target), options);
   }
 
   tagsFor(resource: Args): string[] {
-    const { contract, shelf } = this[INTERNAL];
-    const parts = this.identify(resource);
+    const { contract, index } = this[INTERNAL].entries;
+    const parts = contract.schema.read(resource);
     contract.schema.check(parts, true);
-    return shelf.implied.toInvalidate(parts);
+    return index.implied.toInvalidate(parts);
   }
 
   keyHash(args: Args): string {
-    return keyHash(this[INTERNAL], this.read(this.identify(args), undefined).parts);
+    const { contract, engine } = this[INTERNAL].entries;
+    return saltedHash(contract.schema.identity(contract.schema.identify(args)), engine.salt);
   }
 
   stats(): DefinitionStats {
-    return statsOf([this[INTERNAL]]);
-  }
-
-  private identify(args: Args): Parts {
-    return this[INTERNAL].contract.schema.read(args);
-  }
-
-  private read(parts: Parts, options: ReadOptions | undefined): Read {
-    this[INTERNAL].contract.schema.check(parts);
-    return new Read(this[INTERNAL], parts, options);
+    return statsOf([this[INTERNAL].entries.counters]);
   }
 }

@@ -1,5 +1,4 @@
-import { performance } from 'node:perf_hooks';
-import { detached } from './detached.js';
+import { detached } from './scope.js';
 
 /** A pending timer. */
 export interface Timer {
@@ -8,9 +7,9 @@ export interface Timer {
 
 /** The engine's only source of time, timers and randomness. `safehit/testing` has a virtual one. */
 export interface Clock {
-  /** Monotonic milliseconds. Every decision uses this. */
+  /** Monotonic milliseconds. */
   now(): number;
-  /** Milliseconds since 1970, for reports and for protocols that speak in dates. */
+  /** Milliseconds since 1970, for reports, for protocols that speak in dates, and to notice a suspension. */
   wallTime(): number;
   /** Runs `task` after `delayMs`. A `background` timer does not keep the process alive. */
   after(delayMs: number, task: () => void, mode?: 'background'): Timer;
@@ -25,18 +24,78 @@ export interface Clock {
 /** Node fires a longer timer at once. */
 const LONGEST_TIMER_MS = 2 ** 31 - 1;
 
+const monotonic = { reading: 0, carried: 0 };
+
+/** It looks its globals up at each call, so that it follows a test's fake timers. */
 export const systemClock: Clock = {
-  now: performance.now.bind(performance),
+  now() {
+    const reading = performance.now();
+    // Fake timers start again from zero.
+    if (reading < monotonic.reading) monotonic.carried += monotonic.reading - reading;
+    monotonic.reading = reading;
+    return reading + monotonic.carried;
+  },
   wallTime: () => Date.now(),
   after(delayMs, task, mode) {
     const start = (): NodeJS.Timeout => setTimeout(task, Math.min(Math.ceil(delayMs), LONGEST_TIMER_MS));
-    const timeout = mode === 'background' ? detached(start).unref() : start();
+    const timeout = mode === 'background' ? detached(start) : start();
+    // In workerd a timer may be a number.
+    if (mode === 'background') timeout.unref?.();
     return { cancel: () => clearTimeout(timeout) };
   },
   defer: (task) => void setImmediate(task),
   random: () => Math.random(),
   token: () => crypto.randomUUID().replaceAll('-', ''),
 };
+
+/** The wall clock counts whole milliseconds, so a smaller leap is none. */
+const LEAP_MS = 2;
+const realWallTime = Date.now;
+
+/**
+ * A clock that also counts the time for which the machine was suspended, which only the wall clock sees. A step forward
+ * of the wall clock looks the same, and ends TTLs and leases early. A step back is ignored.
+ */
+export class SuspensionClock implements Clock {
+  /** The sum of its leaps. */
+  suspendedMs = 0;
+  /** The wall time less the steady time, as of the last leap. */
+  private offset = Infinity;
+  private boundAtWallTime = 0;
+  private bound = 0;
+
+  constructor(private readonly steady: Clock) {}
+
+  now(): number {
+    const { steady } = this;
+    // In this order, a pause between the two readings cannot pass for a leap ahead.
+    const wallTime = steady.wallTime();
+    const now = steady.now();
+    const leap = wallTime - now - this.offset;
+    if (leap > LEAP_MS) {
+      this.suspendedMs += leap;
+      this.offset += leap;
+    } else if (leap < -LEAP_MS) this.offset = steady.wallTime() - now;
+    return now + this.suspendedMs;
+  }
+
+  /** No earlier than `now()`, and at most a millisecond later. While the wall clock has not ticked, it reads no other. */
+  upperBound(): number {
+    if (this.steady !== systemClock || Date.now !== realWallTime) return this.now();
+    const wallTime = Date.now();
+    if (wallTime !== this.boundAtWallTime) {
+      this.boundAtWallTime = wallTime;
+      this.bound = this.now() + 1;
+    }
+    return this.bound;
+  }
+
+  wallTime: Clock['wallTime'] = () => this.steady.wallTime();
+  after: Clock['after'] = (delayMs, task, mode) => this.steady.after(delayMs, task, mode);
+  defer: Clock['defer'] = (task) => this.steady.defer(task);
+  random: Clock['random'] = () => this.steady.random();
+  token: Clock['token'] = () => this.steady.token();
+}
 
 /** Resolves after `delayMs` on `clock`, or as soon as `signal` aborts. */
 export function sleep(clock: Clock, delayMs: number, signal?: AbortSignal, mode?: 'background'): Promise<void> {

@@ -1,21 +1,18 @@
 import { setMaxListeners } from 'node:events';
-import type { Clock } from './clock.js';
-import type { DefinitionCore } from './core.js';
-import { INTERNAL } from './hooks.js';
-import { Alarms } from './load/alarms.js';
-import type { Fill } from './load/fill.js';
-import { loadStaleSince } from './load/fills.js';
-import { MemoryStore } from './memory/store.js';
+import { type Clock, SuspensionClock } from './clock.js';
+import { Memory } from './memory/memory.js';
 import { SafehitError } from './model/errors.js';
 import type { Trust } from './model/guard.js';
 import { hashText } from './model/hash.js';
-import { GONE, InvalidationLog } from './model/log.js';
+import { InvalidationLog } from './model/log.js';
 import { type InvalidationMode, type TagId, tagId } from './model/tags.js';
-import { invalidOption } from './model/units.js';
 import { Observer, quietly } from './observe/observer.js';
+import { TagNames } from './observe/tag-names.js';
 import { checkInvalidateOptions } from './options/call.js';
 import type { InvalidateOptions } from './options/definition-options.js';
 import type { Settings } from './options/settings.js';
+import { Authorities } from './revisions.js';
+import { untracked } from './scope.js';
 import type { Receipt, SharedTier, TierHost } from './tier.js';
 import type { Values } from './values/values.js';
 
@@ -26,50 +23,60 @@ const LOCAL_RECEIPT: Receipt = Object.freeze({
   lapsed: Object.freeze([]),
 });
 
-/** What all definitions of one cache share. */
+/** Hears of an invalidation made in this process, which waits for it. */
+export type InvalidationHook = (tags: readonly string[], mode: InvalidationMode) => Promise<void>;
+
+/** A flight that holds a fill lease or has no waiter, and so must hear what no read would tell it. */
+export interface Watcher {
+  /** The log has moved. */
+  review(): void;
+  /** The cache is closing or being reset. */
+  stop(): void;
+}
+
+/** What all definitions of one cache share: time, the invalidation log and the lease on it, memory and the store. */
 export class Engine implements TierHost {
-  readonly clock: Clock;
+  readonly clock: SuspensionClock;
+  readonly steadyClock: Clock;
   readonly namespace: string;
   readonly salt: string;
   readonly hasMemory: boolean;
   readonly values: Values;
   readonly log: InvalidationLog;
-  readonly memory: MemoryStore;
-  readonly alarms: Alarms;
+  readonly memory: Memory;
   readonly observer = new Observer();
-  readonly definitions = new Map<string, DefinitionCore>();
+  readonly tagNames = new TagNames();
+  readonly authorities = new Authorities();
+  readonly watchers = new Set<Watcher>();
   /** `undefined` without a store. */
   readonly tier: SharedTier | undefined = undefined;
   /** Memory may be served until this moment: the end of the coherence lease. */
   trustedUntil: number;
-  /** Counts loads as they begin, so that a read can tell which began after it did. */
+  /** Orders reads and loads by their beginnings. */
   sequence = 0;
   invalidations = 0;
-  /** Fills that go on with no waiter. */
-  readonly refreshes = new Set<Fill>();
-  readonly leaseHolders = new Set<Fill>();
-  /** Called with every invalidation made in this process, which waits for them. */
-  readonly invalidationHooks = new Set<(tags: readonly string[], mode: InvalidationMode) => Promise<void>>();
   readonly tagId = (text: string): TagId => tagId(text, this.hashTag);
 
   private readonly hashTag: (text: string) => number;
-  private readonly closer = new AbortController();
+  private readonly hooks = new Set<InvalidationHook>();
+  private refreshes = 0;
+  /** Made on demand, since workerd allows none at module scope. */
+  private closer: AbortController | undefined = undefined;
   private closed: Promise<void> | undefined = undefined;
   private reviewDue = false;
 
   constructor(private readonly settings: Settings) {
-    setMaxListeners(0, this.closer.signal);
-    this.clock = settings.clock;
+    this.steadyClock = settings.clock;
+    this.clock = new SuspensionClock(settings.clock);
     this.namespace = settings.namespace;
     this.salt = settings.salt;
     this.hasMemory = settings.hasMemory;
     this.values = settings.values;
-    this.alarms = new Alarms(this.clock);
     this.log = new InvalidationLog(this.clock);
-    this.memory = new MemoryStore(settings, this.clock, this.log, this.tagId);
+    this.memory = new Memory(settings, this.clock, this.log);
     this.log.onRecord = (tags) => this.recorded(tags);
     this.trustedUntil = settings.store === undefined ? Infinity : -Infinity;
-    const tier = settings.store?.connect(this);
+    const tier = untracked(() => settings.store?.connect(this));
     this.tier = tier;
     // With a random seed, nobody can pick an id whose tag collides with another tenant's.
     const seed = hashText(this.salt, this.clock.random() * 2 ** 31) | 0;
@@ -78,6 +85,11 @@ export class Engine implements TierHost {
 
   /** Aborts when the cache closes. */
   get closing(): AbortSignal {
+    if (this.closer === undefined) {
+      this.closer = new AbortController();
+      setMaxListeners(0, this.closer.signal);
+    }
+    if (!this.isOpen) this.closer.abort();
     return this.closer.signal;
   }
 
@@ -89,20 +101,30 @@ export class Engine implements TierHost {
     if (!this.isOpen) throw new SafehitError('SAFEHIT_CLOSED', 'The cache has been closed; create a new one.');
   }
 
+  /** A number above that of every read and load begun so far. */
+  next(): number {
+    return ++this.sequence;
+  }
+
   trustUntil(time: number): void {
     if (this.isOpen) this.trustedUntil = time;
   }
 
-  trust(now: number, graceMs: number): Trust {
+  trust(now: number, graceMs = 0): Trust {
     if (now < this.trustedUntil) return 'held';
     return now < this.trustedUntil + graceMs ? 'grace' : 'lapsed';
+  }
+
+  /** The same where, in a cache without memory, the store does the checking and no lease is needed. */
+  trustForLoads(now: number): Trust {
+    return this.hasMemory || !this.isOpen ? this.trust(now) : 'held';
   }
 
   /** Something to wait for, if the lease has lapsed and may be back in a moment. */
   catchUp(): Promise<void> | undefined {
     const { tier } = this;
     if (tier === undefined || !this.hasMemory || !this.isOpen) return undefined;
-    return this.clock.now() < this.trustedUntil ? undefined : tier.catchUp();
+    return this.trust(this.clock.now()) === 'held' ? undefined : tier.catchUp();
   }
 
   background(work: Promise<unknown>): void {
@@ -111,56 +133,64 @@ export class Engine implements TierHost {
   }
 
   hasRefreshBudget(): boolean {
-    return this.isOpen && this.refreshes.size < this.settings.maxRefreshes;
+    return this.isOpen && this.refreshes < this.settings.maxRefreshes;
   }
 
-  keepRunning(fill: Fill): void {
-    this.refreshes.add(fill);
-    this.background(fill.done);
+  /** Counts `work`, which must not reject, against the budget. */
+  refreshing(work: Promise<unknown>): void {
+    this.refreshes++;
+    this.background(work.then(() => this.refreshes--));
+  }
+
+  /** Returns a function that removes the hook. */
+  onInvalidate(hook: InvalidationHook): () => void {
+    this.hooks.add(hook);
+    return () => void this.hooks.delete(hook);
   }
 
   /** This process stops serving the entries before the first await, whatever happens next. */
-  async invalidate(tags: readonly string[], options?: InvalidateOptions): Promise<Receipt> {
-    this.checkOpen();
-    if (options !== undefined) checkInvalidateOptions(options);
-    const mode = options?.soft ? 'soft' : 'hard';
-    const ids = tags.map(this.tagId);
-    this.invalidations++;
-    this.log.record(ids, mode);
-    const receipt = (await this.tier?.invalidate(ids, mode, options?.wait ?? true)) ?? LOCAL_RECEIPT;
-    // Only now: a CDN purged any earlier could fetch the old value again from a process that had not heard.
-    if (this.invalidationHooks.size > 0) await Promise.all([...this.invalidationHooks].map((hook) => hook(tags, mode)));
-    return receipt;
+  invalidate(tags: readonly string[], options?: InvalidateOptions): Promise<Receipt> {
+    return untracked(async () => {
+      this.checkOpen();
+      if (options !== undefined) checkInvalidateOptions(options);
+      const mode = options?.soft ? 'soft' : 'hard';
+      const ids = tags.map(this.tagId);
+      this.invalidations++;
+      this.log.record(ids, mode);
+      const receipt = this.tier ? await this.tier.invalidate(ids, mode, options?.wait ?? true) : LOCAL_RECEIPT;
+      // Only now: a CDN purged any earlier could fetch the old value again from a process that had not heard.
+      if (this.hooks.size > 0) await Promise.all([...this.hooks].map((hook) => hook(tags, mode)));
+      return receipt;
+    });
   }
 
-  /** Reads under way still get their answers, from the origin. */
+  /** From here on, reads go to the origin. */
   close(): Promise<void> {
     if (this.closed !== undefined) return this.closed;
     this.closed = Promise.resolve();
     this.trustedUntil = -Infinity;
-    this.closer.abort();
-    for (const fill of this.refreshes) if (fill.waiters === 0) fill.abandon();
-    for (const fill of this.leaseHolders) fill.releaseLease();
-    this.memory.reclaimer.stop();
+    this.closer?.abort();
+    for (const watcher of this.watchers) watcher.stop();
+    this.memory.close();
     this.closed = this.tier?.close() ?? this.closed;
     return this.closed;
   }
 
+  /** For tests: no entry, figure or background load remains. */
+  reset(): void {
+    for (const watcher of this.watchers) watcher.stop();
+    this.memory.clear();
+    this.invalidations = 0;
+  }
+
   private recorded(tags: number): void {
-    this.memory.reclaimer.invalidated(tags);
-    if (this.leaseHolders.size === 0 || this.reviewDue) return;
+    this.memory.invalidated(tags);
+    if (this.tier === undefined || this.watchers.size === 0 || this.reviewDue) return;
     // Other processes would wait behind the lease of a load that can no longer be stored.
     this.reviewDue = true;
     this.clock.defer(() => {
       this.reviewDue = false;
-      for (const fill of this.leaseHolders) if (loadStaleSince(fill) === GONE) fill.core.fills.supersede(fill);
+      for (const watcher of this.watchers) watcher.review();
     });
   }
-}
-
-/** The engine behind a cache, for safehit's own adapters and tools. */
-export function engineOf(cache: unknown): Engine {
-  const engine = (cache as { [INTERNAL]?: Engine } | undefined)?.[INTERNAL];
-  if (engine?.definitions === undefined) throw invalidOption('The cache', 'the result of createCache()');
-  return engine;
 }

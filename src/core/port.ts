@@ -22,29 +22,23 @@ export type { Reconciliation } from '../fleet/reconciler.js';
 export { TRUST_MS } from '../fleet/timing.js';
 export { type CacheStatus, cacheStatus, type ForwardReason } from './cache-status.js';
 export { sleep } from './clock.js';
-export { coreOf, type DefinitionCore } from './core.js';
 export { Deadline, retryPause } from './deadline.js';
-export { type Engine, engineOf } from './engine.js';
 export { FanOut } from './fan-out.js';
 export {
-  type DefinitionSeams,
-  dependOn,
-  INTERNAL,
+  type CachedRevisions,
+  type CacheHandle,
+  cacheHandle,
+  DefinitionHandle,
   isBackground,
+  type OpenFill,
   peekPrevious,
   publish,
-  type ReadSeams,
-} from './hooks.js';
-export type { Fill } from './load/fill.js';
-export type { CommonContext } from './load/load-context.js';
-export { Waiter } from './load/waiter.js';
+} from './handles.js';
+export { type DefinitionHooks, INTERNAL, type ReadHooks } from './hooks.js';
 export { ignore } from './maybe.js';
-export { type CachedRevisions, cachedRevisions } from './memory/inventory.js';
 export { canonical, isPlainObject, Unencodable } from './model/canonical.js';
 export { checkChoice, checkCount, checkFraction, checkOptionNames, checkType } from './model/check.js';
 export type { Entry, Freshness } from './model/entry.js';
-export { classify } from './model/error-class.js';
-export { NEVER } from './model/log.js';
 export { type Parts, toPart } from './model/part.js';
 export { type Args, SCOPE_FIELDS } from './model/schema.js';
 export {
@@ -60,6 +54,14 @@ export {
 export { invalidOption, parseBytes, parseDuration } from './model/units.js';
 export { type Probe, quietly } from './observe/observer.js';
 export { checkGetOptions, timeoutMs } from './options/call.js';
+export type { CommonContext } from './options/context.js';
 export type { AnyDefinitionOptions } from './options/contract.js';
-export type { AllFields, ArgsOf, DefinitionBehaviour, MaybePromise, ResourceOf } from './options/definition-options.js';
+export type {
+  AllFields,
+  ArgsOf,
+  DefinitionBehaviour,
+  MaybePromise,
+  ResourceOf,
+  Served,
+} from './options/definition-options.js';
 export { POLICIES } from './policy/policies.js';

@@ -12,7 +12,10 @@ export interface Store {
 
 /** The engine, as a shared tier sees it. */
 export interface TierHost {
-  readonly clock: Clock;
+  /** It counts time in suspension, so it may leap ahead. That is the safe side for trusting a lease, and for a TTL. */
+  readonly clock: Clock & { readonly suspendedMs: number };
+  /** It never leaps, which is the safe side for waiting out another process's lease. */
+  readonly steadyClock: Clock;
   readonly namespace: string;
   readonly salt: string;
   /** Without memory the process holds no coherence lease, and every answer is checked in the store. */
@@ -54,10 +57,12 @@ export type SharedRead =
       readonly seen: Sighting;
     };
 
-/** The right to load one identity. The tier renews it until `store` or `release`, neither of which rejects. */
+/** The right to load one identity. The tier renews it until `store` or `release`, and no method rejects. */
 export interface FillLease {
   /** Stores under the lease's token, releases, and wakes the waiters. `entry.resource` is set. */
   store(entry: Entry): Promise<'stored' | 'fenced' | 'invalidated' | 'unavailable'>;
+  /** Stores another identity's entry under this lease's stamp, unless that identity is loading or fresh. */
+  prime(key: SharedKey, entry: Entry): Promise<void>;
   /** Gives up and wakes the waiters. With `drop`, the stored entry goes too: the origin refused or disowned it. */
   release(drop: boolean): Promise<void>;
 }

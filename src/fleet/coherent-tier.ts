@@ -44,7 +44,7 @@ export class CoherentTier implements SharedTier {
   private closing: Promise<void> | undefined;
 
   constructor(host: TierHost, open: (session: Session) => Backend, options: CoherenceOptions = {}) {
-    const { clock, namespace } = host;
+    const { steadyClock: clock, namespace } = host;
     const process = clock.token();
     const hashes = new Hashes(host.salt, options.secret);
     const { fingerprint } = hashes;
@@ -68,7 +68,7 @@ export class CoherentTier implements SharedTier {
       member?.receive(epoch, { ...record, author: process });
     });
     this.fetcher = new EntryFetcher(host, breaker, hashes, codec, this.invalidator, member);
-    this.fillLeases = new FillLeases(host, breaker, hashes, codec, member);
+    this.fillLeases = new FillLeases(host, breaker, hashes, codec, this.fetcher, member);
     this.reconciler = new Reconciler(breaker, clock, hashes);
     if (member === undefined) return;
     member.sync();

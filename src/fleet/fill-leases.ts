@@ -5,7 +5,7 @@ import type { Claim, FillLease, SharedKey, TierHost } from '../core/tier.js';
 import { type ClaimReply, headOf } from './backend.js';
 import type { CircuitBreaker } from './circuit-breaker.js';
 import type { EntryCodec } from './entry-codec.js';
-import type { EntryRequest } from './entry-fetcher.js';
+import type { EntryFetcher, EntryRequest } from './entry-fetcher.js';
 import { type Stamp, sealEnvelope } from './envelope.js';
 import type { Hashes } from './hashes.js';
 import type { Member } from './member.js';
@@ -44,6 +44,7 @@ export class FillLeases {
     private readonly breaker: CircuitBreaker,
     private readonly hashes: Hashes,
     private readonly codec: EntryCodec,
+    private readonly fetcher: EntryFetcher,
     private readonly member: Member | undefined,
   ) {}
 
@@ -150,8 +151,19 @@ export class FillLeases {
         else this.host.background(this.end(hold, false));
         return outcome;
       },
+      prime: (key, entry) => this.prime(hold, key, entry).catch(() => {}),
       release: (drop) => this.end(hold, drop),
     };
+  }
+
+  private async prime({ stamp, claimedAt }: Hold, key: SharedKey, entry: Entry): Promise<void> {
+    const read = await this.fetcher.read(key);
+    const isNeedless = read.found ? this.host.clock.now() < read.entry.freshUntil : read.reason === 'unavailable';
+    if (isNeedless || this.closed) return;
+    const { hash, text } = read.seen as EntryRequest;
+    const token = this.host.clock.token();
+    const reply = await this.breaker.entry(hash, (backend) => backend.claim(hash, headOf(text), token, FILL_LEASE_MS));
+    if (reply === 'granted') await this.hold({ key, hash, token, stamp, claimedAt, renewal: undefined }).store(entry);
   }
 
   private async store(hold: Hold, entry: Entry): Promise<'stored' | 'fenced' | 'invalidated' | 'unavailable'> {

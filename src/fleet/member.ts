@@ -88,23 +88,23 @@ export class Member {
   }
 
   private async renew(): Promise<void> {
-    const { clock } = this.host;
+    const { clock, steadyClock } = this.host;
     this.timer?.cancel();
     this.syncAgain = false;
     const askedAt = clock.now();
+    const timeOf = ServerTime.ask(clock);
     const { epoch, applied, retire } = this;
-    const request = { epoch, applied, retire, settle: askedAt >= this.settlesAt };
+    const request = { epoch, applied, retire, settle: steadyClock.now() >= this.settlesAt };
     const reply = await this.breaker.log((backend) => backend.sync(request)).catch(() => undefined);
     this.failing = reply === undefined;
-    if (reply !== undefined && !this.left) this.follow(reply, applied, askedAt);
+    if (reply !== undefined && !this.left) this.follow(reply, applied, askedAt, timeOf(reply.time));
     this.syncing = undefined;
     if (this.left) return;
     if (this.syncAgain && !this.failing) this.sync();
     else this.timer = clock.after(this.failing ? this.breaker.retryDelay() : RENEW_MS, () => this.sync(), 'background');
   }
 
-  private follow(reply: SyncReply, asked: number, askedAt: number): void {
-    const time = new ServerTime(reply.time, askedAt, this.host.clock.now());
+  private follow(reply: SyncReply, asked: number, askedAt: number, time: ServerTime): void {
     // Records that no message brought: the acknowledgements may be lost too, and the next renewal stores one.
     if (reply.epoch === this.epoch && reply.head > this.applied) {
       this.syncAgain = true;

@@ -12,7 +12,17 @@ export class ServerTime {
     private readonly time: number,
     private readonly askedAt: number,
     private readonly answeredAt: number,
+    /** The local clock, and the sum of its leaps at the question. The server's time may not have made later ones. */
+    private readonly local: { readonly suspendedMs?: number } = {},
+    private readonly leapt = 0,
   ) {}
+
+  /** Call it before the question, and its result with the time in the answer. */
+  static ask(clock: { now(): number; readonly suspendedMs?: number }): (time: number) => ServerTime {
+    const askedAt = clock.now();
+    const leapt = clock.suspendedMs;
+    return (time) => new ServerTime(time, askedAt, clock.now(), clock, leapt);
+  }
 
   toLocal(serverTime: number): number {
     // The server's time is rounded down.
@@ -20,13 +30,13 @@ export class ServerTime {
   }
 
   toServer(localTime: number): number {
-    return Math.floor(this.time + (localTime - this.answeredAt));
+    return Math.floor(this.time + (localTime - this.answeredAt) - ((this.local.suspendedMs ?? 0) - this.leapt));
   }
 
   /** Whether more, or less, time has passed on the server than drift explains. */
   jumpedSince(earlier: ServerTime): boolean {
     const passed = this.time - earlier.time;
-    const least = (this.askedAt - earlier.answeredAt) * (1 - MAX_DRIFT);
+    const least = (this.askedAt - earlier.answeredAt - (this.leapt - earlier.leapt)) * (1 - MAX_DRIFT);
     const most = (this.answeredAt - earlier.askedAt) / (1 - MAX_DRIFT);
     return passed < least - JUMP_MS || passed > most + JUMP_MS;
   }

@@ -20,9 +20,9 @@ export class TagCheck {
     for (const tags of lists) {
       for (const tag of tags) if (!indexes.has(tag)) indexes.set(tag, indexes.size);
     }
-    const askedAt = clock.now();
+    const timeOf = ServerTime.ask(clock);
     const table = await breaker.logForReader((backend) => backend.lookUp([...indexes.keys()]));
-    return new TagCheck(table, indexes, new ServerTime(table.time, askedAt, clock.now()));
+    return new TagCheck(table, indexes, timeOf(table.time));
   }
 
   get state(): LogState {

@@ -57,3 +57,33 @@ test('each import that points outward is named', () => {
     ],
   });
 });
+
+test('each circle is named once, with its files, even if only types close it', () => {
+  const files = {
+    'core/a.ts': "import './b.js';",
+    'core/b.ts': "export * from './c.js';\nimport './d.js';",
+    'core/c.ts': "import type { A } from './a.js';",
+    'core/d.ts': "import { type B } from './b.js';",
+    'core/outside.ts': "import './a.js';",
+    'fleet/x.ts': "import './y.js';\nimport '../core/a.js';",
+    'fleet/y.ts': "type X = import('./x.js').X;",
+    'tools/self.ts': "import './self.js';",
+  };
+  expect(check(files)).toEqual({
+    status: 1,
+    faults: [
+      'core/a.ts imports core/b.ts imports core/c.ts imports core/a.ts, which is a circle. Caught in it too: core/d.ts.',
+      'fleet/x.ts imports fleet/y.ts imports fleet/x.ts, which is a circle.',
+      'tools/self.ts imports tools/self.ts, which is a circle.',
+    ],
+  });
+});
+
+test('two ways to one file are no circle', () => {
+  const files = {
+    'core/a.ts': "import './b.js';\nimport './c.js';",
+    'core/b.ts': "import './c.js';",
+    'core/c.ts': '',
+  };
+  expect(check(files)).toEqual({ status: 0, faults: [] });
+});

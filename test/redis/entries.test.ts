@@ -72,7 +72,7 @@ describe.concurrent('an entry in Redis', () => {
     const [a, b] = await Promise.all([join(), join()]);
     const [outerA, outerB] = [define(a), define(b)];
     const args = { tenant: 'private-tenant', principal: 'private-user', id: 'private-id' };
-    await a.cache.invalidate({ tags: ['private-tag'], tenant: args.tenant });
+    await Promise.all([{ tags: ['private-tag'] }, { tenant: args.tenant }].map((target) => a.cache.invalidate(target)));
     await outerA.get(args);
     await redis.command('CONFIG', 'SET', 'rdbcompression', 'no');
     const keys = await redis.command<string[]>('KEYS', '*');

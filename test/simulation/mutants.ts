@@ -31,7 +31,7 @@ export const MUTANTS = {
       configurable: true,
       set() {},
       get() {
-        return this.fill.core.engine.log.position;
+        return this.entries.engine.log.position;
       },
     });
     const restore = replace(

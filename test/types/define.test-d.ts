@@ -34,10 +34,10 @@ const documents = cache.define({
 });
 
 const args = { tenant: 'acme', principal: 'u1', id: 7, locale: 'en' };
-expectTypeOf(await documents.get(args, { signal, timeout: '2s' })).toEqualTypeOf<Document>();
-expectTypeOf(await documents.getMany([args])).toEqualTypeOf<Document[]>();
-expectTypeOf((await documents.getDetailed(args)).value).toEqualTypeOf<Document>();
-expectTypeOf(documents.getIfFresh({ ...args, section: 'a' })).toEqualTypeOf<Document | undefined>();
+expectTypeOf(await documents.get(args, { signal, timeout: '2s' })).toEqualTypeOf<Readonly<Document>>();
+expectTypeOf(await documents.getMany([args])).toEqualTypeOf<Readonly<Document>[]>();
+expectTypeOf((await documents.getDetailed(args)).value).toEqualTypeOf<Readonly<Document>>();
+expectTypeOf(documents.getIfFresh({ ...args, section: 'a' })).toEqualTypeOf<Readonly<Document> | undefined>();
 await documents.explain(args);
 await documents.invalidate({ tenant: 'acme', id: 7 });
 await documents.invalidate({ tenant: 'acme', id: '7' });
@@ -89,7 +89,7 @@ prices.get({ id: 1, generation: 41 });
 prices.get({ tenant: 'acme', id: 1 });
 
 const settings = cache.define({ ...base, scope: 'public', key: [], load: () => ({ dark: true }) });
-expectTypeOf(await settings.get({})).toEqualTypeOf<{ dark: boolean }>();
+expectTypeOf(await settings.get({})).toEqualTypeOf<{ readonly dark: boolean }>();
 
 const tokens = cache.define({
   ...base,
@@ -105,3 +105,39 @@ const tokens = cache.define({
 tokens.get({ tenant: 'acme' }, { context: { secret: 's' } });
 // @ts-expect-error A declared context is required.
 tokens.get({ tenant: 'acme' });
+
+const report = { ...base, scope: 'public', key: [], load: () => ({ rows: [{ total: 1 }] }) } as const;
+const shared = await cache.define(report).get({});
+// @ts-expect-error Callers share the rows.
+shared.rows.sort();
+// @ts-expect-error At every depth.
+shared.rows[0].total = 2;
+(await cache.define({ ...report, values: 'copy' }).get({})).rows.sort();
+// @ts-expect-error Tags reach into every tenant.
+cache.invalidate({ tenant: 'acme', tags: ['library'] });
+
+interface User {
+  id: number;
+  roles: string[];
+}
+declare const usersById: (ids: number[]) => Promise<User[]>;
+const users = cache.define({
+  ...base,
+  scope: 'public',
+  key: ['id'],
+  load: async ({ id }: { id: number }): Promise<User | null> => (await usersById([id]))[0] ?? null,
+  loadMany: (list) => usersById(list.map(({ id }) => id)),
+  keyOf: (user) => user.id,
+  revisionsMany: (list) => new Map(list.map(({ id }) => [id, 1])),
+});
+cache.define({
+  ...base,
+  scope: 'public',
+  key: [],
+  async load(_args: object, ctx) {
+    for (const user of await usersById([1])) ctx.prime(users, { id: user.id }, user);
+    // @ts-expect-error That is no user.
+    ctx.prime(users, { id: 1 }, 'text');
+    return (await ctx.getMany(users, [{ id: 1 }]))[0]?.roles;
+  },
+});

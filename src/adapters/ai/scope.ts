@@ -1,4 +1,4 @@
-import { coreOf, type DefinitionBehaviour, SCOPE_FIELDS } from '../../core/port.js';
+import { type DefinitionBehaviour, DefinitionHandle, SCOPE_FIELDS } from '../../core/port.js';
 import { type Cache, type Definition, SafehitError, type Scope, type ScopeId } from '../../index.js';
 
 /** Who is asking, as far as the scope tells callers apart. */
@@ -25,7 +25,7 @@ export function declare<V, C>(
 
 /** A checked copy of `who`, for a definition made by `declare`. */
 export function checkWho(definition: unknown, who: unknown): Who {
-  const { schema } = coreOf(definition, 'scope').contract;
+  const { schema } = new DefinitionHandle(definition, 'scope').contract;
   const fields = SCOPE_FIELDS[schema.scope];
   // A field that the scope ignores, such as a principal under `scope: 'tenant'`, would look like isolation and be none.
   if (typeof who !== 'object' || who === null || Object.keys(who).some((name) => !fields.includes(name))) {

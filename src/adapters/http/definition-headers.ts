@@ -1,13 +1,5 @@
 // Response fields that follow from a definition.
-import {
-  type Args,
-  canonical,
-  checkTags,
-  coreOf,
-  invalidOption,
-  MAX_TAGS_PER_ENTRY,
-  type Parts,
-} from '../../core/port.js';
+import { type Args, canonical, DefinitionHandle, invalidOption } from '../../core/port.js';
 import type { Decision, Definition, Revisions } from '../../index.js';
 import { digest } from './rules/fields.js';
 import { normalHost } from './rules/request.js';
@@ -31,13 +23,11 @@ export function cacheControl<A>(
   definition: Described<A>,
   decision?: Pick<Decision, 'freshForMs' | 'notStored'>,
 ): string {
-  const { schema, authorize, revisions, ttl, staleWhileRevalidate, staleIfError } = coreOf(
-    definition,
-    'cacheControl',
-  ).contract;
+  const { contract, hasRevisions } = new DefinitionHandle(definition, 'cacheControl');
+  const { schema, authorize, ttl, staleWhileRevalidate, staleIfError } = contract;
   if (schema.scope !== 'public' || authorize !== undefined) return 'private, no-cache';
   if (decision?.notStored?.reason === 'declined') return 'no-store';
-  if (revisions !== undefined) return 'public, no-cache';
+  if (hasRevisions) return 'public, no-cache';
   const outdated = ['invalidated', 'origin-lag', 'invalid', 'nested-not-stored'].includes(
     decision?.notStored?.reason ?? '',
   );
@@ -59,7 +49,7 @@ export function cacheControl<A>(
  * if (isNotModified(req.headers['if-none-match'], etag)) return res.writeHead(304, { etag }).end();
  */
 export function revisionEtag<A>(definition: Described<A>, args: NoInfer<A>, revision: Revisions): string {
-  const { schema } = coreOf(definition, 'revisionEtag').contract;
+  const { schema } = new DefinitionHandle(definition, 'revisionEtag').contract;
   let text: string | undefined;
   try {
     if (revision !== undefined) text = canonical(revision, Number.POSITIVE_INFINITY);
@@ -67,7 +57,7 @@ export function revisionEtag<A>(definition: Described<A>, args: NoInfer<A>, revi
     // Reported below, without the value.
   }
   if (text === undefined) throw invalidOption('revisionEtag: the revision', 'plain data, such as a number or a string');
-  return `W/"${digest(`${schema.identity(partsOf(definition, args, 'revisionEtag'))}\n${text}`)}"`;
+  return `W/"${digest(`${schema.identity(schema.identify(args as Args))}\n${text}`)}"`;
 }
 
 /**
@@ -88,14 +78,9 @@ export function isNotModified(ifNoneMatch: string | null | undefined, etag: stri
  * res.setHeader('cache-tag', cacheTags(catalog, { id }));
  */
 export function cacheTags<A>(definition: Described<A>, args: NoInfer<A>): string {
-  const { contract, shelf } = coreOf(definition, 'cacheTags');
-  const { schema } = contract;
-  const { implied } = shelf;
-  const parts = partsOf(definition, args, 'cacheTags');
-  const declared = contract.tags?.(schema.args(parts)) ?? [];
-  checkTags(declared, MAX_TAGS_PER_ENTRY, `${schema.name}: tags`);
-  const shared = implied.partition(schema.scope === 'public' ? undefined : parts[0]);
-  return [implied.resource(parts), ...implied.own(parts), ...shared, ...declared]
+  const handle = new DefinitionHandle(definition, 'cacheTags');
+  return handle
+    .tagsOf(handle.contract.schema.identify(args as Args))
     .filter(isForCdn)
     .map(encodeTag)
     .join(',');
@@ -113,11 +98,4 @@ export function urlTag(url: string | URL): string {
   }
   const { host, href, protocol } = new URL(url);
   return tagOfUrl(normalHost(host), href.slice(href.indexOf('/', protocol.length + 2)).split('#', 1)[0]);
-}
-
-function partsOf(definition: unknown, args: unknown, where: string): Parts {
-  const { schema } = coreOf(definition, where).contract;
-  const parts = schema.read(args as Args);
-  schema.check(parts);
-  return parts;
 }

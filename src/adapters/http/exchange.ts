@@ -1,4 +1,4 @@
-import type { ReadSeams } from '../../core/port.js';
+import type { ReadHooks } from '../../core/port.js';
 import { discard } from './body.js';
 import type { Origin, OriginResponse } from './origin.js';
 import type { Message } from './rules/answers.js';
@@ -24,7 +24,8 @@ export class Exchange {
   load: Promise<unknown> | undefined;
   /** Why the origin is asked, as `fwd` in `Cache-Status`. */
   reason: 'uri-miss' | 'vary-miss' | 'stale' | 'request' = 'uri-miss';
-  readonly seams: ReadSeams = {};
+  /** Until its head has come, a response may be a long poll or an endless stream that must end with its clients. */
+  readonly hooks: ReadHooks = { hangUp: true };
   private resolve!: (outcome: Outcome) => void;
   private reject!: (error: unknown) => void;
 
@@ -42,7 +43,7 @@ export class Exchange {
   settle(outcome: Outcome): void {
     this.settled = true;
     // The engine's read goes on, and must not load for a request that has moved on.
-    this.seams.load = false;
+    this.hooks.load = false;
     this.resolve(outcome);
   }
 

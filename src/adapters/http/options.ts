@@ -1,9 +1,9 @@
 import {
+  type CacheHandle,
+  cacheHandle,
   checkChoice,
   checkOptionNames,
   checkType,
-  type Engine,
-  engineOf,
   invalidOption,
   parseBytes,
 } from '../../core/port.js';
@@ -35,13 +35,13 @@ export type MiddlewareOptions<R extends unknown[]> = HttpCacheOptions &
 
 export const PUBLIC: Audience = {};
 const FILL_TIMEOUT_MS = 30_000;
-const created = new WeakMap<Engine, Partial<Record<Role, number>>>();
+const created = new WeakMap<CacheHandle, Partial<Record<Role, number>>>();
 
 export function defaultName(cache: Cache, role: Role): string {
-  const engine = engineOf(cache);
-  const counts = created.get(engine) ?? {};
+  const handle = cacheHandle(cache);
+  const counts = created.get(handle) ?? {};
   counts[role] = (counts[role] ?? 0) + 1;
-  created.set(engine, counts);
+  created.set(handle, counts);
   return `http.${role}.${counts[role]}`;
 }
 

@@ -1,8 +1,8 @@
 import {
+  cacheHandle,
   checkCount,
   checkOptionNames,
   Deadline,
-  engineOf,
   type InvalidationMode,
   invalidOption,
   parseDuration,
@@ -43,7 +43,7 @@ export function purgeOnInvalidate(
   purge: (purge: Purge) => unknown,
   options: PurgeOptions = {},
 ): () => void {
-  const { clock, closing, invalidationHooks } = engineOf(cache);
+  const { clock, closing, onInvalidate } = cacheHandle(cache);
   if (typeof purge !== 'function') throw invalidOption('purgeOnInvalidate: the second argument', 'a function');
   checkOptionNames(options, ['attempts', 'timeout'], 'purgeOnInvalidate');
   const attempts = checkCount(options.attempts ?? 4, 'purgeOnInvalidate: attempts');
@@ -63,8 +63,7 @@ export function purgeOnInvalidate(
       }
     }
   };
-  invalidationHooks.add(hook);
-  return () => void invalidationHooks.delete(hook);
+  return onInvalidate(hook);
 }
 
 async function attemptWithin(clock: Clock, timeoutMs: number, call: (signal: AbortSignal) => unknown): Promise<void> {

@@ -1,11 +1,11 @@
 import {
+  cacheHandle,
   cacheStatus,
   type Entry,
-  engineOf,
   type ForwardReason,
   type Freshness,
   INTERNAL,
-  type ReadSeams,
+  type ReadHooks,
 } from '../../core/port.js';
 import type { Cache, Clock, Detailed, GetOptions, LoadContext, Scope } from '../../index.js';
 import { discard } from './body.js';
@@ -41,7 +41,7 @@ type Stored = StoredResponse | undefined;
 
 interface Responses {
   getIfFresh(identity: Identity): Stored;
-  getDetailed(identity: Identity, options: GetOptions<Exchange> & { [INTERNAL]: ReadSeams }): Promise<Detailed<Stored>>;
+  getDetailed(identity: Identity, options: GetOptions<Exchange> & { [INTERNAL]: ReadHooks }): Promise<Detailed<Stored>>;
 }
 
 /** A hit as it is sent during one second of its age. */
@@ -73,7 +73,7 @@ export class ResponseCache {
     options: ResponseCacheOptions,
   ) {
     this.profile = profileOf(options.role, options.scope);
-    this.clock = engineOf(cache).clock;
+    this.clock = cacheHandle(cache).clock;
     this.filler = new Filler(this.profile, this.clock, options.maxBodyBytes);
     const definition = {
       name: options.name,
@@ -90,7 +90,7 @@ export class ResponseCache {
       // Most requests that pass through are never stored, and a cache has no business queueing or failing those.
       maxLoads: Number.MAX_SAFE_INTEGER,
       backoff: false,
-      [INTERNAL]: { owned: true },
+      [INTERNAL]: { owned: true, transparent: true },
     };
     // The scope is known only at run time, which `define`'s types cannot follow.
     this.responses = cache.define(definition as never) as unknown as Responses;
@@ -148,15 +148,15 @@ export class ResponseCache {
   }
 
   private read(exchange: Exchange, variant: string): Promise<Outcome> {
-    const { request, asked, origin, seams } = exchange;
+    const { request, asked, origin, hooks } = exchange;
     const isFirst = variant === request.setting;
     if (!isFirst) exchange.reason = 'vary-miss';
-    seams.freshness = (entry, now) => this.freshness(exchange, entry, now, isFirst);
-    seams.onPartial = (progress) => this.follow(exchange, progress as Progress);
-    if (request.method === 'HEAD' || asked.has('only-if-cached') || this.hitForPass.has(request)) seams.load = false;
+    hooks.freshness = (entry, now) => this.freshness(exchange, entry, now, isFirst);
+    hooks.onPartial = (progress) => this.follow(exchange, progress as Progress);
+    if (request.method === 'HEAD' || asked.has('only-if-cached') || this.hitForPass.has(request)) hooks.load = false;
     // A handler goes on when its client leaves, and its adapter reports that through the response.
     const signal = this.profile.remote ? origin.signal : undefined;
-    this.responses.getDetailed(identityOf(request, variant), { context: exchange, signal, [INTERNAL]: seams }).then(
+    this.responses.getDetailed(identityOf(request, variant), { context: exchange, signal, [INTERNAL]: hooks }).then(
       (decision) => this.conclude(exchange, decision),
       (error: unknown) => this.recover(exchange, error),
     );

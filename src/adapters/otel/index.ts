@@ -1,5 +1,5 @@
 import { type MeterProvider, metrics, type TracerProvider, trace } from '@opentelemetry/api';
-import { checkOptionNames, engineOf, invalidOption } from '../../core/port.js';
+import { cacheHandle, checkOptionNames, invalidOption } from '../../core/port.js';
 import type { Cache } from '../../index.js';
 import { observeCache, observeQueues, type QueueSource } from './gauges.js';
 import { loadProbe } from './probe.js';
@@ -23,7 +23,7 @@ export interface InstrumentOptions {
  * const stop = instrument(cache, { queues: { outbox: relay } });
  */
 export function instrument(cache: Cache, options: InstrumentOptions = {}): () => void {
-  const engine = engineOf(cache);
+  const handle = cacheHandle(cache);
   checkOptionNames(options, ['meterProvider', 'tracerProvider', 'queues'], 'instrument');
   const {
     meterProvider = metrics.getMeterProvider(),
@@ -37,7 +37,7 @@ export function instrument(cache: Cache, options: InstrumentOptions = {}): () =>
   const stops = [
     observeCache(meter, cache),
     observeQueues(meter, cache.namespace, queues),
-    engine.observer.addProbe(loadProbe(meter, tracerProvider.getTracer('safehit'), engine)),
+    handle.addProbe(loadProbe(meter, tracerProvider.getTracer('safehit'), handle)),
   ];
   return () => {
     for (const stop of stops) stop();

@@ -1,11 +1,11 @@
 // The measurements that are taken as things happen: loads and stale answers.
 import { context, type Meter, type Span, SpanStatusCode, type Tracer, trace } from '@opentelemetry/api';
-import { classify, type Engine, type Probe, quietly } from '../../core/port.js';
+import { type CacheHandle, type Probe, quietly } from '../../core/port.js';
 
 const LOAD_SECONDS = [0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 120];
 const AGE_SECONDS = [1, 5, 15, 60, 300, 900, 3600, 21_600, 86_400, 604_800];
 
-export function loadProbe(meter: Meter, tracer: Tracer, { clock, namespace, definitions }: Engine): Probe {
+export function loadProbe(meter: Meter, tracer: Tracer, { clock, namespace }: CacheHandle): Probe {
   const histogram = (name: string, description: string, explicitBucketBoundaries: number[]) =>
     meter.createHistogram(`safehit.${name}.seconds`, { description, advice: { explicitBucketBoundaries } });
   const loadTimes = histogram('origin.duration', 'Time that a call of a loader took.', LOAD_SECONDS);
@@ -13,7 +13,7 @@ export function loadProbe(meter: Meter, tracer: Tracer, { clock, namespace, defi
   return {
     staleAnswer: (definition, outcome, ageMs) => staleAges.record(ageMs / 1000, { namespace, definition, outcome }),
 
-    async aroundLoad({ definition, background }, load) {
+    async aroundLoad({ definition, background, classify }, load) {
       const attributes = {
         'safehit.namespace': namespace,
         'safehit.definition': definition,
@@ -29,7 +29,7 @@ export function loadProbe(meter: Meter, tracer: Tracer, { clock, namespace, defi
         return await (span === undefined ? load() : context.with(trace.setSpan(context.active(), span), load));
       } catch (error) {
         // Only its class is recorded: an origin's message often quotes the key.
-        result = classify(error, definitions.get(definition)?.contract.isTransient);
+        result = classify(error);
         throw error;
       } finally {
         quietly(() => {

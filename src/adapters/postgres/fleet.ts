@@ -1,4 +1,11 @@
-import { checkTags, type DefinitionCore, type Engine, engineOf, INTERNAL, invalidOption } from '../../core/port.js';
+import {
+  type CacheHandle,
+  cacheHandle,
+  checkTags,
+  DefinitionHandle,
+  INTERNAL,
+  invalidOption,
+} from '../../core/port.js';
 import { type Cache, type Clock, SafehitError } from '../../index.js';
 import { type Queryable, run } from './connection.js';
 
@@ -42,10 +49,6 @@ function problemWith(tags: unknown): string | undefined {
   }
 }
 
-function fingerprintOf({ tier }: Engine): string | null {
-  return tier === undefined ? null : tier.hashTag('safehit:fleet').toString(16);
-}
-
 /**
  * The processes that one cache's invalidations reach. A confirmation says nothing about any others, so the database
  * remembers which fleet a namespace belongs to, and only that fleet may delete its rows.
@@ -55,13 +58,13 @@ export class Fleet {
   readonly clock: Clock;
   /** Stands for the salt and the secret. `null` for a cache without a store, which reaches only itself. */
   private readonly fingerprint: string | null;
-  private readonly engine: Engine;
+  private readonly handle: CacheHandle;
 
   constructor(readonly cache: Cache) {
-    this.engine = engineOf(cache);
+    this.handle = cacheHandle(cache);
     this.namespace = cache.namespace;
-    this.clock = this.engine.clock;
-    this.fingerprint = fingerprintOf(this.engine);
+    this.clock = this.handle.clock;
+    this.fingerprint = this.handle.fingerprint ?? null;
   }
 
   get hasStore(): boolean {
@@ -79,9 +82,9 @@ export class Fleet {
 
   /** Throws if `definition` is of a cache that these invalidations miss, since they would be confirmed all the same. */
   checkReaches(definition: object, where: string): void {
-    const engine = (definition as { [INTERNAL]?: DefinitionCore })[INTERNAL]?.engine;
-    if (engine === undefined || engine === this.engine) return;
-    if (this.hasStore && engine.namespace === this.namespace && fingerprintOf(engine) === this.fingerprint) return;
+    const handle = INTERNAL in definition ? new DefinitionHandle(definition, where).cache : undefined;
+    if (handle === undefined || handle === this.handle) return;
+    if (this.hasStore && handle.namespace === this.namespace && handle.fingerprint === this.fingerprint) return;
     throw invalidOption(`${where}: the definition`, 'one of the same cache, since an invalidation reaches no other');
   }
 

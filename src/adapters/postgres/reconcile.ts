@@ -1,11 +1,10 @@
 import {
   type CachedRevisions,
-  cachedRevisions,
   canonical,
   checkCount,
   checkOptionNames,
   checkType,
-  coreOf,
+  DefinitionHandle,
   invalidOption,
   type MaybePromise,
   parseDuration,
@@ -65,13 +64,14 @@ function passOver<Args, Value>(
   definition: Reconcilable<Args, Value>,
   options: ReconcileOptions<Args, Value>,
 ): () => Promise<ReconcileReport> {
-  const { engine, contract } = coreOf(definition, 'reconcile');
+  const handle = new DefinitionHandle(definition, 'reconcile');
+  const { cache } = handle;
   const { authority, signal } = options;
   const revisionOf = checkType(options.revisionOf, 'function', 'reconcile: revisionOf');
   const batchSize = checkCount(options.batchSize ?? 500, 'reconcile: batchSize');
   if (batchSize > MAX_BATCH) throw invalidOption('reconcile: batchSize', `at most ${MAX_BATCH}`);
   if (typeof authority !== 'function') throw invalidOption('reconcile: authority', 'a function');
-  if (revisionOf === undefined && contract.revisions === undefined) {
+  if (revisionOf === undefined && !handle.hasRevisions) {
     throw invalidOption('reconcile: revisionOf', 'given, since the definition has no revisions');
   }
   const tagged = definition as unknown as { tagsFor(args: unknown): string[] };
@@ -86,9 +86,9 @@ function passOver<Args, Value>(
   };
 
   return async () => {
-    const began = engine.clock.now();
+    const began = cache.clock.now();
     const totals = { checked: 0, repaired: 0, batches: 0 };
-    for (const batch of inBatches(cachedRevisions(definition), batchSize)) {
+    for (const batch of inBatches(handle.cached(), batchSize)) {
       signal?.throwIfAborted();
       // A write between reading the entries and this answer can only cause one invalidation too many.
       const current = await authority(
@@ -100,13 +100,13 @@ function passOver<Args, Value>(
       }
       const outdated = batch.filter((entry, index) => cachedText(entry) !== textOf(current[index]));
       const tags = new Set(outdated.flatMap(({ args }) => tagged.tagsFor(args)));
-      if (tags.size > 0) await engine.invalidate([...tags], undefined);
+      if (tags.size > 0) await cache.invalidate([...tags]);
       totals.checked += batch.length;
       totals.repaired += outdated.length;
       totals.batches++;
-      await new Promise<void>((resolve) => engine.clock.defer(resolve));
+      await new Promise<void>((resolve) => cache.clock.defer(resolve));
     }
-    return { ...totals, durationMs: engine.clock.now() - began };
+    return { ...totals, durationMs: cache.clock.now() - began };
   };
 }
 
@@ -148,7 +148,7 @@ export function startReconciler<Args, Value>(
   const closing = new AbortController();
   const { signal } = closing;
   const pass = passOver(definition, { ...options, signal });
-  const { clock } = coreOf(definition, 'reconcile').engine;
+  const { clock } = new DefinitionHandle(definition, 'reconcile').cache;
 
   const loop = async (): Promise<void> => {
     for (await sleep(clock, everyMs, signal); !signal.aborted; await sleep(clock, everyMs, signal)) {

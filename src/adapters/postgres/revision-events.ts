@@ -1,5 +1,5 @@
 import { createHash } from 'node:crypto';
-import { checkCount, checkOptionNames, engineOf, invalidOption } from '../../core/port.js';
+import { cacheHandle, checkCount, checkOptionNames, invalidOption } from '../../core/port.js';
 import { type Cache, type Clock, SafehitError } from '../../index.js';
 import { Fleet } from './fleet.js';
 import type { Invalidatable } from './transaction.js';
@@ -83,7 +83,7 @@ export class RevisionEvents<Resource> {
     private readonly definition: Invalidatable<Resource>,
     private readonly maxResources: number,
   ) {
-    this.clock = engineOf(cache).clock;
+    this.clock = cacheHandle(cache).clock;
   }
 
   /**

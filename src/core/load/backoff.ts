@@ -1,81 +1,116 @@
 import type { Clock } from '../clock.js';
-import { isRateLimit, retryAfterMs } from '../model/error-class.js';
-import { SafehitError } from '../model/errors.js';
+import { retryPause } from '../deadline.js';
+import { retryAfterMs } from '../model/error-class.js';
 import type { Parts } from '../model/part.js';
 import type { Schema } from '../model/schema.js';
 
-const FAILURES_BEFORE_BACKOFF = 5;
+const FAILURES_BEFORE_PAUSE = 5;
 const FIRST_PAUSE_MS = 100;
 const LONGEST_PAUSE_MS = 10_000;
 const LONGEST_RETRY_AFTER_MS = 3_600_000;
 const FORGET_AFTER_MS = 60_000;
-const MAX_SCOPES = 10_000;
+const MOST_REMEMBERED = 10_000;
 
+/** A scope's counts fade by this time constant. */
+const WINDOW_MS = 500;
+/** Loads per window that go through however many fail: the probes, and the room for a few bad rows. */
+const ALLOWANCE = 10;
+
+/** One identity's failures in a row. */
 interface Streak {
   failures: number;
-  pauses: number;
+  failedAt: number;
   until: number;
-  /** While every failure has been for one identity, its hash: one bad row must not close the origin to the rest. */
-  only: number | undefined;
 }
 
-/** Spares an origin that keeps failing. It is kept per scope, since one tenant's 429 says nothing about another's. */
+/** One scope's recent loads. `lost` are those that failed or were held back. */
+interface Tally {
+  succeeded: number;
+  lost: number;
+  at: number;
+}
+
+/**
+ * Spares an origin that keeps failing, without becoming the outage. An identity that keeps failing gets a pause. When
+ * many fail, their scope is throttled to twice the loads that succeed, so the origin gets all that it can take and
+ * recovers by itself. It is kept per scope, since one tenant's 429 says nothing about another's.
+ */
 export class Backoff {
   private readonly streaks = new Map<string, Streak>();
+  private readonly tallies = new Map<string, Tally>();
 
   constructor(
     private readonly schema: Schema,
     private readonly clock: Clock,
   ) {}
 
-  /** How long loads of this identity must still wait. */
-  remainingMs(parts: Parts, hash: number): number {
+  /** How long this identity's pause still lasts. */
+  pauseMs(parts: Parts): number {
     if (this.streaks.size === 0) return 0;
-    const streak = this.streaks.get(this.schema.scopeText(parts));
-    if (streak === undefined || (streak.only !== undefined && streak.only !== hash)) return 0;
-    return Math.max(0, streak.until - this.clock.now());
+    return Math.max(0, (this.streaks.get(this.schema.identity(parts))?.until ?? -Infinity) - this.clock.now());
   }
 
-  check(parts: Parts, hash: number): void {
-    const wait = Math.ceil(this.remainingMs(parts, hash));
-    if (wait === 0) return;
-    const message = `${this.schema.name}: the origin keeps failing or asked for a pause; it is next tried in ${wait} ms.`;
-    throw Object.assign(new SafehitError('SAFEHIT_BACKOFF', message), { retryAfterMs: wait });
+  /** 0 if a load may go now; else how long its caller had better wait. */
+  admit(parts: Parts): number {
+    const pauseMs = this.pauseMs(parts);
+    const tally = pauseMs > 0 ? undefined : this.tallyOf(parts);
+    if (tally === undefined || !isThrottled(tally)) return pauseMs;
+    if (this.clock.random() * (tally.succeeded + tally.lost) < 2 * tally.succeeded + ALLOWANCE) return 0;
+    tally.lost++;
+    return FIRST_PAUSE_MS;
   }
 
-  succeeded(parts: Parts, hash: number): void {
-    if (this.streaks.size === 0) return;
-    const scope = this.schema.scopeText(parts);
-    const streak = this.streaks.get(scope);
-    if (streak === undefined) return;
-    // A load that was already under way does not cancel a pause, and another identity's does not cure a bad one.
-    const over = this.clock.now() - streak.until;
-    if (over >= (streak.only === undefined || streak.only === hash ? 0 : FORGET_AFTER_MS)) this.streaks.delete(scope);
+  succeeded(parts: Parts): void {
+    const tally = this.tallyOf(parts);
+    if (tally !== undefined) tally.succeeded++;
+    // A load that was already under way does not cancel a pause.
+    if (this.streaks.size > 0 && this.pauseMs(parts) === 0) this.streaks.delete(this.schema.identity(parts));
   }
 
-  failed(parts: Parts, hash: number, error: unknown): void {
-    const now = this.clock.now();
-    const scope = this.schema.scopeText(parts);
-    let streak = this.streaks.get(scope);
-    if (streak === undefined || now > streak.until + FORGET_AFTER_MS) {
-      if (this.streaks.size >= MAX_SCOPES) this.streaks.clear();
-      streak = { failures: 0, pauses: 0, until: now, only: hash };
-      this.streaks.set(scope, streak);
+  failed(parts: Parts, error: unknown): void {
+    const { clock, schema } = this;
+    const now = clock.now();
+    const known = this.streaks.get(schema.identity(parts));
+    const streak =
+      known && now < known.until + FORGET_AFTER_MS ? known : { failures: 0, failedAt: -Infinity, until: now };
+    const tally = this.tallyOf(parts) ?? { succeeded: 0, lost: 0, at: now };
+    // One identity that fails again and again is no evidence against its scope, nor a failing scope against an identity.
+    if (now - streak.failedAt > WINDOW_MS) {
+      tally.lost++;
+      streak.failedAt = now;
     }
-    if (streak.only !== undefined && streak.only !== hash) {
-      // What one identity's failures built up is no evidence against the whole scope.
-      Object.assign(streak, { failures: 1, pauses: 0, until: now, only: undefined });
-    }
-    let pause = Math.min(LONGEST_RETRY_AFTER_MS, retryAfterMs(error, this.clock.wallTime()));
-    if (pause > 0 && isRateLimit(error)) streak.only = undefined;
-    if (++streak.failures >= FAILURES_BEFORE_BACKOFF && now >= streak.until) {
-      const longest = Math.min(LONGEST_PAUSE_MS, FIRST_PAUSE_MS * 2 ** streak.pauses++);
-      pause = Math.max(pause, longest * (1 - this.clock.random() / 2));
-    }
-    streak.until = Math.max(streak.until, now + pause);
+    const retry = isThrottled(tally) ? -1 : ++streak.failures - FAILURES_BEFORE_PAUSE;
+    const pauseMs = retry < 0 ? 0 : retryPause(clock, retry, FIRST_PAUSE_MS, LONGEST_PAUSE_MS);
+    const askedMs = Math.min(LONGEST_RETRY_AFTER_MS, retryAfterMs(error, clock.wallTime()));
+    streak.until = Math.max(streak.until, now + Math.max(pauseMs, askedMs));
+    remember(this.streaks, schema.identity(parts), streak);
+    remember(this.tallies, schema.scopeText(parts), tally);
   }
 
   reset(): void {
     this.streaks.clear();
+    this.tallies.clear();
   }
+
+  private tallyOf(parts: Parts): Tally | undefined {
+    if (this.tallies.size === 0) return undefined;
+    const scope = this.schema.scopeText(parts);
+    const tally = this.tallies.get(scope);
+    if (tally === undefined) return undefined;
+    const now = this.clock.now();
+    const left = Math.exp((tally.at - now) / WINDOW_MS);
+    Object.assign(tally, { succeeded: tally.succeeded * left, lost: tally.lost * left, at: now });
+    if (tally.lost > 0.1) return tally;
+    this.tallies.delete(scope);
+    return undefined;
+  }
+}
+
+function isThrottled({ succeeded, lost }: Tally): boolean {
+  return lost > succeeded + ALLOWANCE;
+}
+
+function remember<T>(records: Map<string, T>, key: string, record: T): void {
+  if (records.size >= MOST_REMEMBERED && !records.has(key)) records.clear();
+  records.set(key, record);
 }

@@ -1,5 +1,5 @@
 import { describe, expect, test } from 'vitest';
-import { acme, ending, httpError, testCache, times, withHeldLoads, withOrigin } from '../engine.fixture.js';
+import { acme, ending, httpError, times, withHeldLoads, withOrigin } from '../engine.fixture.js';
 
 const doc = (id, tenant = 'acme') => ({ tenant, id });
 
@@ -18,25 +18,26 @@ describe('origin limits', () => {
 
   test('a queued load whose caller left never runs, and the wait for a turn is bounded', async () => {
     const { docs, loads, clock } = withHeldLoads({ maxLoads: 1, loadTimeout: '10s' });
+    // After so long a wait, the newest goes first.
     const timeouts = [undefined, '1s', undefined, undefined];
     const reads = Promise.all(timeouts.map((timeout, id) => ending(docs.get(doc(id), { timeout }))));
     await clock.advance('9s');
     loads[0].resolve('first');
     await clock.advance('20s');
-    expect(await reads).toEqual(['first', 'SAFEHIT_TIMEOUT', 'SAFEHIT_LOAD_TIMEOUT', 'SAFEHIT_OVERLOADED']);
-    expect(loads.map(({ args }) => args.id)).toEqual([0, 2]);
+    expect(await reads).toEqual(['first', 'SAFEHIT_TIMEOUT', 'SAFEHIT_OVERLOADED', 'SAFEHIT_LOAD_TIMEOUT']);
+    expect(loads.map(({ args }) => args.id)).toEqual([0, 3]);
   });
 
-  test('an abandoned load that ignores its signal keeps its seat until it ends or times out', async () => {
+  test('a load that nobody waits for keeps its permit until it ends or times out', async () => {
     const { docs, loads, clock } = withHeldLoads({ maxLoads: 2 });
     const impatient = (id) => Promise.all([ending(docs.get(doc(id), { timeout: 10 })), clock.advance(10)]);
     for (let id = 0; id < 10; id++) await impatient(id);
-    expect([loads.length, docs.stats().unknownOutcomes]).toEqual([2, 2]);
+    expect([loads.length, docs.stats().unknownOutcomes]).toEqual([2, 0]);
     loads[0].resolve('late');
     await clock.settle();
     expect(docs.stats().loadsRunning).toBe(1);
     await clock.advance('30s');
-    expect(docs.stats().loadsRunning).toBe(0);
+    expect(docs.stats()).toMatchObject({ loadsRunning: 0, unknownOutcomes: 1, entries: 1 });
   });
 
   test("a tenant's loads queue at its quota while another's run", async () => {
@@ -80,14 +81,54 @@ describe('origin limits', () => {
 });
 
 describe('backoff', () => {
-  test('an origin that keeps failing gets a pause, for that tenant only', async () => {
+  test('when many identities fail, their tenant is throttled to probes, and recovers by itself', async () => {
     const { docs, origin, clock, fail } = withOrigin();
+    let id = 0;
+    const second = async () => {
+      const [before, endings] = [origin.calls, []];
+      for (let ms = 0; ms < 1000; ms++) endings.push(await ending(docs.get(doc(id++))).finally(() => clock.jump(1)));
+      return { calls: origin.calls - before, endings: new Set(endings) };
+    };
     fail(httpError(503));
-    for (let id = 0; id < 5; id++) expect(await ending(docs.get(doc(id)))).toBe(503);
+    await second();
+    const outage = await second();
+    expect(outage.endings).toEqual(new Set([503, 'SAFEHIT_BACKOFF']));
+    expect(outage.calls).toBeLessThan(40);
     origin.answer = () => 'up';
-    expect([await ending(docs.get(doc(9))), await docs.get(doc(9, 'other'))]).toEqual(['SAFEHIT_BACKOFF', 'up']);
-    await clock.advance(100);
-    expect(await docs.get(doc(9))).toBe('up');
+    expect(new Set(await docs.getMany(times(100, (id) => doc(id, 'other'))))).toEqual(new Set(['up']));
+    for (let i = 0; i < 3; i++) await second();
+    expect((await second()).endings).toEqual(new Set(['up']));
+  });
+
+  test('an overloaded origin gets all that it can take, and not much more', async () => {
+    const { docs, origin, clock } = withOrigin();
+    let [nextAt, served] = [0, 0];
+    // 200 a second, with room for a burst of 5.
+    origin.answer = async () => {
+      const taken = nextAt <= clock.now();
+      if (taken) nextAt = Math.max(nextAt, clock.now() - 25) + 5;
+      await clock.sleep(5);
+      return taken ? served++ : Promise.reject(httpError(503));
+    };
+    for (let ms = 0; ms < 5000; ms++) {
+      for (const id of [2 * ms, 2 * ms + 1]) void ending(docs.get(doc(id)));
+      await clock.advance(1);
+    }
+    expect(served).toBeGreaterThan(950);
+    expect(origin.calls).toBeLessThan(2500);
+  });
+
+  test('bad rows, however often they are asked for, fail no healthy key', async () => {
+    const { docs, origin, clock } = withOrigin();
+    const pause = { headers: { 'retry-after': '3600' } };
+    origin.answer = ({ id }) =>
+      id < 3 ? Promise.reject(httpError(id === 0 ? 429 : 500, id === 0 ? pause : {})) : 'fine';
+    for (let round = 0; round < 500; round++) {
+      for (const id of [0, 1, 2]) await ending(docs.get(doc(id)));
+      if (round % 50 === 0) expect(await ending(docs.get(doc(3 + round)))).toBe('fine');
+      clock.jump(2);
+    }
+    expect(origin.calls).toBeLessThan(40);
   });
 
   test('one identity that keeps failing does not close the origin to the rest', async () => {
@@ -101,7 +142,7 @@ describe('backoff', () => {
     () => ({ headers: { 'retry-after': '20' } }),
     () => ({ response: { headers: new Headers({ 'Retry-After': '20' }) } }),
     (clock) => ({ headers: { 'retry-after': new Date(clock.wallTime() + 20_000).toUTCString() } }),
-  ])('Retry-After (form %#) is honoured, with stale answers meanwhile', async (form) => {
+  ])('Retry-After (form %#) is honoured for its key, with stale answers meanwhile', async (form) => {
     const { docs, origin, clock, fail } = withOrigin({ staleIfError: '1h' });
     await docs.get(acme);
     await clock.advance('2m');
@@ -109,109 +150,83 @@ describe('backoff', () => {
     await docs.get(acme);
     origin.answer = () => 'new';
     await clock.advance('19s');
-    expect([await docs.get(acme), await ending(docs.get(doc(2))), origin.calls]).toEqual(['v1', 'SAFEHIT_BACKOFF', 2]);
+    expect([await docs.get(acme), await ending(docs.get(doc(2))), origin.calls]).toEqual(['v1', 'new', 3]);
     await clock.advance('1s');
     expect(await docs.get(acme)).toBe('new');
   });
 });
 
-describe('getMany', () => {
-  const withBatches = (definition = {}) => {
-    const made = testCache();
-    const batches = [];
-    const loadMany = async (argsList, ctx) => {
-      batches.push(argsList.map(({ tenant, id }) => `${tenant} ${id}`).join());
-      for (const [i, { id }] of argsList.entries()) ctx.each[i].addTags([`row:${id}`]);
-      return argsList.map(({ id }) => (id === 'none' ? null : id));
-    };
-    return { ...made, batches, docs: made.define({ load: () => 'single', loadMany, ...definition }) };
-  };
-
-  test('reading a, b and then b, c loads only c, and each value has its own tags', async () => {
-    const { docs, batches, cache } = withBatches();
-    expect(await docs.getMany([doc('a'), doc('b'), doc('a')])).toEqual(['a', 'b', 'a']);
-    expect(await docs.getMany([doc('b'), doc('c'), doc('none')])).toEqual(['b', 'c', null]);
-    await cache.invalidate({ tags: ['row:a'] });
-    await docs.getMany([doc('a'), doc('b')]);
-    expect(batches).toEqual(['acme a,acme b', 'acme c,acme none', 'acme a']);
-    expect(docs.stats().originCalls).toBe(3);
+describe('under overload', () => {
+  test('a long queue serves the newest first, and drops those that could not end in time', async () => {
+    const { docs, origin, clock } = withOrigin({ maxLoads: 2 });
+    origin.answer = () => clock.sleep(100).then(() => 'ok');
+    const reads = [];
+    // Five times what the origin can take, which in order of arrival would fail nearly all.
+    for (let id = 0; id < 1000; id++) {
+      reads.push(ending(docs.get(doc(id), { timeout: 500 })));
+      await clock.advance(10);
+    }
+    await clock.advance('1s');
+    const endings = await Promise.all(reads);
+    const count = (kind) => endings.filter((one) => one === kind).length;
+    expect(count('ok')).toBeGreaterThanOrEqual(198);
+    expect(count('SAFEHIT_OVERLOADED')).toBeGreaterThan(700);
+    expect(origin.calls - count('ok')).toBeLessThan(3);
   });
 
-  test('a batch never spans scopes, and takes one turn at the origin', async () => {
-    const { docs, batches } = withBatches({ maxLoads: 1 });
-    await docs.getMany([doc(1), doc(1, 'other'), doc(2)]);
-    expect(batches).toEqual(['acme 1,acme 2', 'other 1']);
+  test('an origin slower than every timeout still fills the cache', async () => {
+    const { docs, origin, clock } = withOrigin({ maxLoads: 4 });
+    origin.answer = () => clock.sleep(300).then(() => 'ok');
+    let endings;
+    for (let round = 0; round < 20; round++) {
+      [endings] = await Promise.all([
+        Promise.all(times(20, (id) => ending(docs.get(doc(id), { timeout: 100 })))),
+        clock.advance(100),
+      ]);
+    }
+    expect([new Set(endings), origin.calls]).toEqual([new Set(['ok']), 20]);
   });
 
-  test('an authority that answers at different times still gives one batch', async () => {
-    const { docs, batches, clock } = withBatches({ revisions: ({ id }) => clock.sleep(id).then(() => 1) });
-    const read = docs.getMany([doc(1), doc(5)]);
-    await clock.advance(20);
-    expect([await read, batches]).toEqual([[1, 5], ['acme 1,acme 5']]);
-  });
+  test.each(['invalidations', 'revisions'])(
+    'at a thousand %s a second, three loads of a key run at most',
+    async (how) => {
+      let [version, running, most] = [0, 0, 0];
+      const { docs, origin, clock } = withOrigin(how === 'revisions' ? { revisions: () => version } : {});
+      origin.answer = async () => {
+        const seen = version;
+        most = Math.max(most, ++running);
+        await clock.sleep(100);
+        running--;
+        return seen;
+      };
+      const reads = [];
+      for (let ms = 0; ms < 250; ms++) {
+        const least = ++version;
+        if (how === 'invalidations') await docs.invalidate(acme);
+        reads.push(
+          docs.get(acme).then(
+            (seen) => seen >= least,
+            (error) => error.code === 'SAFEHIT_REVISION_UNSTABLE',
+          ),
+        );
+        await clock.advance(1);
+      }
+      await clock.advance('1s');
+      expect([most, new Set(await Promise.all(reads))]).toEqual([3, new Set([true])]);
+    },
+  );
 
-  test('one failed batch is one failure to the backoff', async () => {
-    const { docs } = withBatches({ loadMany: () => Promise.reject(httpError(503)) });
-    expect(await ending(docs.getMany(times(10, (id) => doc(id))))).toBe(503);
-    expect(await docs.get(acme)).toBe('single');
-  });
-
-  test('a wrong number of values is an error, and nothing is stored', async () => {
-    const { docs } = withBatches({ loadMany: () => ['one'] });
-    await expect(docs.getMany([doc(1), doc(2)])).rejects.toThrow(/returned 1 values for 2 keys/);
-    expect(docs.stats().entries).toBe(0);
-  });
-
-  test('a batch is aborted when nobody waits for any of it', async () => {
-    let signal;
-    const { docs, clock } = withBatches({ loadMany: (_list, ctx) => new Promise(() => ({ signal } = ctx)) });
-    const reads = [docs.getMany([doc(1), doc(2)], { timeout: 10 }), docs.get(doc(2), { timeout: 20 })].map(ending);
-    await clock.advance(10);
-    expect([await reads[0], signal.aborted]).toEqual(['SAFEHIT_TIMEOUT', false]);
-    await clock.advance(10);
-    expect(signal.aborted).toBe(true);
-    await clock.advance('30s');
-    expect(docs.stats().loadsRunning).toBe(0);
-  });
-
-  test("one caller's leaving does not fail the batch's nested reads for another", async () => {
-    const loadMany = (list, ctx) => Promise.all(list.map((args, i) => ctx.each[i].get(inner, args)));
-    const { docs, clock, define } = withBatches({ loadMany });
-    const inner = define({ name: 'inner', load: ({ id }) => clock.sleep(100).then(() => id) });
-    const reads = [docs.getMany([doc(1), doc(2)], { timeout: 50 }), docs.get(doc(2))].map(ending);
-    await clock.advance(100);
-    expect(await Promise.all(reads)).toEqual(['SAFEHIT_TIMEOUT', 2]);
-  });
-
-  test('a batch may read one of its own members', async () => {
-    const loadMany = (list, ctx) =>
-      Promise.all(list.map(({ id }, i) => (id === 1 ? 'root' : ctx.each[i].get(docs, doc(1)))));
-    const { docs } = withBatches({ loadMany });
-    expect(await docs.getMany([doc(1), doc(2)])).toEqual(['root', 'single']);
-  });
-
-  test('bypassed reads get a batch of their own', async () => {
-    const { docs, batches } = withBatches({ bypass: ({ id }) => id === 2 });
-    await docs.getMany([doc(1), doc(2), doc(3)]);
-    expect(batches.toSorted()).toEqual(['acme 1,acme 3', 'acme 2']);
-  });
-
-  test("a batch's time and lease run from its turn", async () => {
-    const sizes = [];
-    const loadMany = (list) => clock.sleep(sizes.push(list.length) === 1 ? '1h' : 700).then(() => list);
-    const { docs, clock } = withBatches({ loadMany, maxLoads: 1, loadTimeout: 2000, lease: 800 });
-    const reads = Promise.all(
-      ['a', 'b', 'c'].map((tenant) =>
-        docs.getMany([doc(1, tenant), doc(2, tenant)]).then(
-          () => 'ok',
-          (error) => error.code,
-        ),
-      ),
-    );
-    await clock.advance('5s');
-    expect([(await reads).slice(1), sizes]).toEqual([
-      ['ok', 'ok'],
-      [2, 2, 2],
-    ]);
+  test.each([1, 128])('superseded loads that hang hold up no later read for long (maxLoads: %i)', async (maxLoads) => {
+    const { docs, origin, clock } = withOrigin({ maxLoads });
+    origin.answer = () => new Promise(() => {});
+    for (let i = 0; i < 8; i++) {
+      void ending(docs.get(acme));
+      await clock.advance(300);
+      await docs.invalidate(acme);
+    }
+    origin.answer = () => 'healthy';
+    const read = ending(docs.get(acme, { timeout: 501 }));
+    await clock.advance(501);
+    expect(await read).toBe('healthy');
   });
 });

@@ -1,159 +1,174 @@
-import { checkOptionNames } from '../model/check.js';
-import { type Dependency, type Entry, NO_DEPENDENCIES } from '../model/entry.js';
-import { GONE } from '../model/log.js';
-import { checkTags, MAX_TAGS_PER_ENTRY, type TagId } from '../model/tags.js';
-import { invalidOption, parseDuration } from '../model/units.js';
-import type { Read } from '../read/read.js';
-import type { Fill } from './fill.js';
-import type { FreshnessOverride, LoadContext, Readable } from './load-context.js';
-import { readNested } from './nested.js';
+import type { Entries } from '../entries.js';
+import type { ReadHooks } from '../hooks.js';
+import type { Evidence } from '../model/decision.js';
+import { AGELESS, type Dependency, type Entry, NO_DEPENDENCIES, type Stamp } from '../model/entry.js';
+import type { Parts } from '../model/part.js';
+import type { TagId } from '../model/tags.js';
+import type { FreshnessOverride } from '../options/context.js';
+import type { FillLease } from '../tier.js';
 
-const FRESHNESS_OPTIONS = ['ttl', 'staleWhileRevalidate', 'staleIfError', 'keepPrevious'] as const;
+/** `cached` stores its value. `private` does not. `bypass` is a plain call, outside the origin's limits too. */
+export type LoadMode = 'cached' | 'private' | 'bypass';
 
-/** What a loader said about its value, and what it inherited. Most loaders say nothing, and then there is none. */
-export class Notes {
-  tags = new Set<TagId>();
-  dependencies = new Map<string, Dependency>();
-  freshness: { -readonly [Option in keyof FreshnessOverride]?: number } = {};
-  cost: number | undefined = undefined;
+/** What the read that starts a load gives it. */
+export interface LoadRequest {
+  readonly parts: Parts;
+  readonly context: unknown;
+  readonly mode: LoadMode;
+  /** What the authority said before the load. */
+  readonly revisions: string | undefined;
+  readonly previous?: Entry | undefined;
+  /** How many loads are waiting for this one, one inside the other. */
+  readonly depth: number;
+  readonly hooks?: ReadHooks | undefined;
+  /** The same for all reads of one `getMany`. */
+  readonly many?: object | undefined;
+  /** The read does not wait for it. */
+  readonly background: boolean;
+}
+
+/** The flight that a load belongs to, as the load sees it. */
+export interface LoadOwner {
+  readonly idempotencyKey: string;
+  readonly declaredTags: readonly TagId[];
+  readonly lease: FillLease | undefined;
+  isCurrent(load: Load): boolean;
+  /** The result will be right only for the read that started it. */
+  unshare(load: Load): void;
+  announce(load: Load): void;
+}
+
+/** The call of `load` or `loadMany` that a load is a part of. */
+export interface LoadCall {
+  readonly signal: AbortSignal;
+  readonly isBatch: boolean;
+  /** The flights that its nested reads are waiting for. */
+  readonly awaited: Iterable<Awaitable>;
+  /** Returns a function to call when the wait has ended. */
+  waitFor(flight: Awaitable): () => void;
+  renew(): void;
+}
+
+export interface Awaitable {
+  readonly call: LoadCall | undefined;
+}
+
+/** What a load has read or added. Most loads have neither, and then there is none. */
+export class Inherited {
+  readonly tags = new Set<TagId>();
+  readonly dependencies = new Map<string, Dependency>();
   /** The least that any nested read allows. */
   freshUntil = Infinity;
   staleWhileRevalidate = Infinity;
   staleIfError = Infinity;
-  /** If so, a failure of the load says nothing about its own origin. */
-  nestedFailure = false;
   local = false;
-  refusal: 'declined' | 'nested-not-stored' | undefined = undefined;
-  share = true;
 
-  inherit(entry: Entry): void {
-    for (const tag of entry.tags) this.tags.add(tag);
-    for (const dependency of entry.dependencies) this.depend(dependency);
-    this.local ||= entry.local;
+  addTags(tags: Iterable<TagId>): void {
+    for (const tag of tags) this.tags.add(tag);
   }
 
   /** Two answers for one identity are both kept: they cannot both hold, so the value is loaded again. */
-  depend(dependency: Dependency): void {
-    this.dependencies.set(dependency.identity + dependency.revisions, dependency);
+  depend(dependencies: Iterable<Dependency>): void {
+    for (const inner of dependencies) this.dependencies.set(inner.identity + inner.revisions, inner);
+  }
+
+  limit(inner: Pick<Entry, 'freshUntil' | 'staleWhileRevalidate' | 'staleIfError' | 'local'>): void {
+    this.freshUntil = Math.min(this.freshUntil, inner.freshUntil);
+    this.staleWhileRevalidate = Math.min(this.staleWhileRevalidate, inner.staleWhileRevalidate);
+    this.staleIfError = Math.min(this.staleIfError, inner.staleIfError);
+    this.local ||= inner.local;
   }
 }
 
-/** One call of a loader. It is the loader's `ctx`. */
-export class Load implements LoadContext {
-  notes: Notes | undefined = undefined;
-  /** Fills that its nested reads are waiting for. */
-  awaiting: Map<Read, Fill> | undefined = undefined;
+const OF_ANY_AGE = { ...AGELESS, staleWhileRevalidate: Infinity };
+
+/** One identity's part in one call of a loader: when it began, what it read, and what the loader said about its value. */
+export class Load implements Stamp {
+  resource: TagId = 0;
+  /** How far behind the origin may be. */
+  readonly lagMs: number;
+  inherited: Inherited | undefined = undefined;
+  freshness: { readonly [Option in keyof FreshnessOverride]?: number } | undefined = undefined;
+  cost: number | undefined = undefined;
+  refusal: Evidence['notStored'] = undefined;
+  /** Whether reads besides the one that started it may have its result. */
+  shared = true;
+  /** A nested read failed, so a failure of this load says nothing about its own origin. */
+  nestedFailure = false;
+  /** It has looked at the previous value. */
+  sawPrevious = false;
   /** What the loader published before its end. */
   partial: { readonly value: unknown } | undefined = undefined;
-  /** The loader has been called and has not ended. */
-  running = false;
-  /** The call of `loadMany` that it is a part of. */
-  call: { readonly loads: readonly Load[]; readonly signal: AbortSignal } | undefined = undefined;
-  onAbort: ((reason: unknown) => void) | undefined = undefined;
-  private controller: AbortController | undefined = undefined;
 
   constructor(
-    readonly fill: Fill,
+    readonly entries: Entries,
+    readonly request: LoadRequest,
+    readonly owner: LoadOwner,
+    readonly call: LoadCall,
     readonly startedAt: number,
     /** The local log's position when it began. */
     readonly position: number,
-  ) {}
-
-  /** Made on demand: a controller costs as much as the rest of a miss. */
-  get signal(): AbortSignal {
-    // The rest of a batch may still need what is being fetched for a member that nobody waits for.
-    if (this.call !== undefined) return this.call.signal;
-    this.controller ??= new AbortController();
-    return this.controller.signal;
-  }
-
-  /** Of the loads that share a call, the first answers for its time and its failure. */
-  get leads(): boolean {
-    return this.call === undefined || this.call.loads[0] === this;
-  }
-
-  get context(): unknown {
-    return this.fill.request.context;
-  }
-
-  get idempotencyKey(): string {
-    this.fill.idempotencyKey ??= this.fill.core.engine.clock.token();
-    return this.fill.idempotencyKey;
-  }
-
-  get previous(): unknown {
-    return this.previousValue(true);
-  }
-
-  previousValue(inherit: boolean): unknown {
-    const { core, partition, request, previous } = this.fill;
-    const { engine } = core;
-    if (previous?.kind !== 'value' || core.staleSince(partition, request.parts, previous) === GONE) return undefined;
-    if (engine.hasMemory && engine.trust(engine.clock.now(), 0) !== 'held') return undefined;
-    // Without a local log it was last checked before any waiter joined, so to each of them this is a past load.
-    if (!engine.hasMemory) this.fill.begun = 0;
-    if (inherit) this.note().inherit(previous);
-    return core.handOut(previous);
-  }
-
-  get<Args, Value>(definition: Readable<Args, Value>, args: Args): Promise<Value> {
-    return readNested([this], definition, args) as Promise<Value>;
-  }
-
-  addTags(tags: readonly string[]): void {
-    const { core } = this.fill;
-    checkTags(tags, MAX_TAGS_PER_ENTRY, `${core.name}: ctx.addTags`);
-    for (const tag of tags) this.note().tags.add(core.engine.tagId(tag));
-  }
-
-  setFreshness(freshness: FreshnessOverride): void {
-    const where = `${this.fill.core.name}: ctx.setFreshness`;
-    checkOptionNames(freshness, FRESHNESS_OPTIONS, where);
-    for (const option of FRESHNESS_OPTIONS) {
-      const duration = freshness[option];
-      if (duration !== undefined) this.note().freshness[option] = parseDuration(duration, `${where}: ${option}`);
-    }
-  }
-
-  setCost(cost: number): void {
-    if (!Number.isFinite(cost) || cost < 0)
-      throw invalidOption(`${this.fill.core.name}: the cost`, 'a number from 0 up');
-    this.note().cost = cost;
-  }
-
-  noStore(options?: { share?: boolean }): void {
-    this.note().refusal = 'declined';
-    if (options?.share === false) this.note().share = false;
-  }
-
-  renew(): void {
-    this.fill.renew(this);
-  }
-
-  publish(partial: unknown): void {
-    this.partial = { value: partial };
-    this.fill.announce(this);
-  }
-
-  note(): Notes {
-    this.notes ??= new Notes();
-    return this.notes;
+    /** The engine's sequence number then. A read with a lower one began earlier. */
+    readonly begun: number,
+  ) {
+    this.lagMs = entries.contract.originLag;
   }
 
   /** The tags known so far, apart from the partition's and the resource's. */
   get tags(): readonly TagId[] {
-    const declared = this.fill.declaredTags;
-    if (this.notes === undefined || this.notes.tags.size === 0) return declared;
-    return [...new Set([...declared, ...this.notes.tags])].slice(); // The copy has no spare capacity.
+    const { declaredTags } = this.owner;
+    if (!this.inherited?.tags.size) return declaredTags;
+    return [...new Set([...declaredTags, ...this.inherited.tags])].slice(); // The copy has no spare capacity.
   }
 
   get dependencies(): readonly Dependency[] {
-    return this.notes?.dependencies.size ? [...this.notes.dependencies.values()] : NO_DEPENDENCIES;
+    return this.inherited?.dependencies.size ? [...this.inherited.dependencies.values()] : NO_DEPENDENCIES;
   }
 
-  abort(reason: unknown): void {
-    this.controller ??= new AbortController();
-    this.controller.abort(reason);
-    this.onAbort?.(reason);
+  inherit(): Inherited {
+    this.inherited ??= new Inherited();
+    return this.inherited;
+  }
+
+  /** With `inherit`, this load's value goes when the previous one would have. */
+  previous(inherit: boolean): unknown {
+    const { entries } = this;
+    const { parts, previous } = this.request;
+    if (previous?.kind !== 'value') return undefined;
+    const now = entries.engine.clock.now();
+    const verdict = entries.judge(parts, previous, OF_ANY_AGE, entries.engine.trustForLoads(now), now);
+    if (verdict.outcome === 'miss') return undefined;
+    this.sawPrevious = true;
+    if (inherit) {
+      this.inherit().addTags(previous.tags);
+      this.inherit().depend(previous.dependencies);
+      this.inherit().limit({ ...OF_ANY_AGE, staleIfError: Infinity, local: previous.local });
+    }
+    return entries.handOut(previous);
+  }
+
+  setFreshness(freshness: NonNullable<Load['freshness']>): void {
+    this.freshness = { ...this.freshness, ...freshness };
+  }
+
+  setCost(cost: number): void {
+    this.cost = cost;
+  }
+
+  /** The loader's own word comes before any other reason. */
+  refuse(refusal: NonNullable<Load['refusal']>, shared: boolean): void {
+    if (this.refusal === undefined || refusal.reason === 'declined') this.refusal = refusal;
+    if (shared || !this.shared) return;
+    this.shared = false;
+    this.owner.unshare(this);
+  }
+
+  nestedReadFailed(): void {
+    this.nestedFailure = true;
+  }
+
+  publish(value: unknown): void {
+    this.partial = { value };
+    this.owner.announce(this);
   }
 }

@@ -130,7 +130,7 @@ test('a cycle is an error, also when two callers close it from both ends', async
     load: async ({ tenant, id }, ctx) => ctx.get(nodes, { tenant, id: await (id < 2 ? 1 - id : id + 1) }),
   });
   const reads = [0, 1, 2].map((id) => ending(nodes.get({ ...acme, id })));
-  expect(await Promise.all(reads)).toEqual(times(3, () => 'SAFEHIT_NESTED_CYCLE'));
+  expect(await Promise.all(reads)).toEqual(['SAFEHIT_NESTED_CYCLE', 'SAFEHIT_NESTED_CYCLE', 'SAFEHIT_NESTED_TOO_DEEP']);
 });
 
 test('loaders that read other definitions, or their own, cannot deadlock the limits', async () => {
@@ -153,4 +153,13 @@ test('loaders that read other definitions, or their own, cannot deadlock the lim
   await clock.advance(100);
   expect(await reads).toEqual([16, 8, 8, 4, 4, 4, 4, 2]);
   expect(most).toBeLessThanOrEqual(2);
+});
+
+test('a long chain is no cycle, and its limit is named as one', async () => {
+  const { define } = testCache();
+  const chain = define({
+    load: async ({ tenant, id }, ctx) => (id === 0 ? 0 : 1 + (await ctx.get(chain, { tenant, id: id - 1 }))),
+  });
+  expect(await chain.get({ tenant: 'a', id: 1000 })).toBe(1000);
+  await expect(chain.get({ tenant: 'b', id: 1001 })).rejects.toThrow(/more than 1000 deep, which is the limit/);
 });

@@ -1,16 +1,37 @@
-import { coreOf, type DefinitionCore } from '../core.js';
+// A load knows what it read: what an outer load may read, and what it inherits from that.
+import type { Entries } from '../entries.js';
 import type { NotStoredReason } from '../model/decision.js';
+import type { Entry } from '../model/entry.js';
 import { SafehitError } from '../model/errors.js';
 import type { Parts } from '../model/part.js';
-import type { Args } from '../model/schema.js';
-import { Read } from '../read/read.js';
-import type { Fill } from './fill.js';
-import type { Load, Notes } from './load.js';
+import type { Outcome } from './commit.js';
+import type { Awaitable, Load } from './load.js';
 
-const MAX_NESTING = 64;
+const MAX_NESTING = 1000;
+const UNTRACKED = 'If that read does not shape the value, wrap it in untracked().';
+
+/** The loads on whose behalf a read is made: one, or the members of one batch. */
+export interface Outer {
+  readonly loads: readonly Load[];
+  /** `ctx.get`, which refuses what a plain `get` answers at the price of the outer value's entry. */
+  readonly strict: boolean;
+}
+
+/** What a nested read came to. */
+export interface Inner {
+  readonly parts: Parts;
+  readonly context: unknown;
+  readonly bypass: string | undefined;
+  readonly revisions: string | undefined;
+  /** `undefined` if it failed. */
+  readonly entry: Entry | undefined;
+  readonly isStale: boolean;
+  readonly outcome: Outcome | undefined;
+}
 
 /** Reasons that concern only the inner value's own keeping, or that the outer load will meet for itself. */
-const HARMLESS = new Set<NotStoredReason>([
+const HARMLESS = new Set<NotStoredReason | undefined>([
+  undefined,
   'too-large',
   'not-admitted',
   'unsupported-value',
@@ -19,93 +40,95 @@ const HARMLESS = new Set<NotStoredReason>([
   'expired',
 ]);
 
-/** `ctx.get`: reads another definition on behalf of `loads`, which are one load or the members of one batch. */
-export async function readNested(loads: readonly Load[], definition: unknown, args: unknown): Promise<unknown> {
-  const { fill } = loads[0];
-  const core = coreOf(definition, 'ctx.get');
-  const parts = core.contract.schema.read(args as Args);
-  core.contract.schema.check(parts);
-  checkNesting(fill, core, parts);
-
-  const { context } = fill.request;
-  const { signal } = loads[0];
-  const { passage } = fill;
-  const read = new Read(core, parts, { context, signal, bypass: fill.mode === 'bypass' }, loads);
-  passage?.nest(1);
-  try {
-    return await read.run();
-  } finally {
-    passage?.nest(-1);
-    // Also after a failure: a loader that catches it has still learnt something about the inner value.
-    for (const load of loads) inherit(load.note(), read);
-  }
+/** Whose entry `parts` names, if it is not the load's own tenant's or principal's. */
+export function strangerIn(load: Load, inner: Entries, parts: Parts): string | undefined {
+  const { schema } = inner.contract;
+  const shared = Math.min(schema.scopeLength, load.entries.contract.schema.scopeLength);
+  if (inner.engine !== load.entries.engine) return 'it belongs to another cache';
+  // The same tenant may be a string in one definition and a number in another, as it may for invalidation.
+  const field = schema.fields.find((_, i) => i < shared && String(parts[i]) !== String(load.request.parts[i]));
+  return field && `it is another ${field.name}'s`;
 }
 
-function checkNesting(outer: Fill, inner: DefinitionCore, parts: Parts): void {
-  const refuse = (problem: string): SafehitError =>
-    new SafehitError('SAFEHIT_NESTED_SCOPE', `${outer.core.name} cannot read ${inner.name}: ${problem}.`);
-  const from = outer.core.contract;
+/** Runs before a nested read, so that other waiters are gone before the loader can learn anything. */
+export function enter({ loads, strict }: Outer, inner: Entries, parts: Parts): void {
+  const [load] = loads;
+  if (load.request.depth >= MAX_NESTING) {
+    const message = `${inner.name}: nested reads go more than ${MAX_NESTING} deep, which is the limit; load several levels at once.`;
+    throw new SafehitError('SAFEHIT_NESTED_TOO_DEEP', message);
+  }
   const { schema, authorize } = inner.contract;
-  if (inner.engine !== outer.core.engine) throw refuse('it belongs to another cache');
-  if (schema.scopeLength > from.schema.scopeLength) {
-    throw refuse(`a ${schema.scope} value would be shared in ${from.schema.scope} scope; narrow the outer scope`);
-  }
-  for (let i = 0; i < schema.scopeLength; i++) {
-    // The same tenant may be a string in one definition and a number in another, as it may for invalidation.
-    if (String(parts[i]) !== String(outer.request.parts[i])) throw refuse(`it is another ${schema.fields[i].name}'s`);
-  }
-  if (authorize !== undefined) {
-    throw refuse(
-      'hits on the outer value would skip its authorize; read a definition without one, and authorize the outer',
-    );
-  }
-  if (outer.request.depth >= MAX_NESTING) throw cycle(inner, `nested reads go more than ${MAX_NESTING} deep`);
+  const { scope, scopeLength } = load.entries.contract.schema;
+  const problem =
+    schema.scopeLength > scopeLength
+      ? `a ${schema.scope} value would be shared in ${scope} scope; narrow the outer scope`
+      : authorize !== undefined
+        ? 'hits on the outer value would skip its authorize; read a definition without one, and authorize the outer'
+        : strangerIn(load, inner, parts);
+  if (problem === undefined) return;
+  if (strict)
+    throw new SafehitError('SAFEHIT_NESTED_SCOPE', `${load.entries.name} cannot read ${inner.name}: ${problem}.`);
+  refuseAll(loads, false, `it read ${inner.name}, and ${problem}. ${UNTRACKED}`);
 }
 
-/** Throws if `fill` is waiting, however indirectly, for one of the `loads` that are about to wait for it. */
-export function checkNoCycle(fill: Fill, loads: readonly Load[]): void {
-  const reachable = new Set([fill]);
-  for (const next of reachable) {
-    // A member of a batch ends only when the whole call does.
-    for (const load of next.load?.call?.loads ?? [next.load]) {
-      if (load !== undefined && loads.includes(load)) throw cycle(fill.core, 'its load waits for its own value');
-      for (const awaited of load?.awaiting?.values() ?? []) reachable.add(awaited);
-    }
-  }
-}
+/** Runs after a nested read, also after a failure: a loader that catches it has still learnt something. */
+export function inherit({ loads, strict }: Outer, entries: Entries, read: Inner): void {
+  const { engine, contract, authority, name } = entries;
+  const { parts, entry, revisions, outcome } = read;
+  const { transparent } = contract.hooks;
+  const inner = outcome === undefined || outcome.kind === 'again' ? undefined : outcome.load;
+  const reason = outcome?.kind === 'loaded' ? outcome.notStored?.reason : undefined;
+  // What went past a transparent definition's cache is as good as a call to the origin.
+  if (transparent && (entry === undefined || read.bypass !== undefined || reason === 'declined')) return;
 
-function cycle(core: DefinitionCore, problem: string): SafehitError {
-  return new SafehitError('SAFEHIT_NESTED_CYCLE', `${core.name}: ${problem}; break the cycle of ctx.get calls.`);
-}
-
-function inherit(notes: Notes, read: Read): void {
-  const { core, parts, entry, revisions, result } = read;
-  const { shelf, contract } = core;
-  for (const tag of shelf.partition(parts).tags) notes.tags.add(tag);
-  notes.tags.add(entry?.resource || shelf.resourceTag(parts));
-  notes.local ||= !contract.shared;
+  const resource = entry === undefined ? entries.index.resourceTag(parts) : entries.resourceOf(parts, entry);
+  engine.tagNames.remember(resource, () => entries.tagTexts(parts));
+  const tags = [resource, ...entries.impliedTags(parts), ...((entry ?? inner)?.tags ?? [])];
+  let dependencies = entry?.dependencies ?? [];
   if (revisions !== undefined)
-    notes.depend({ definition: core.name, identity: contract.schema.identity(parts), revisions });
+    dependencies = [...dependencies, engine.authorities.dependency(authority, parts, revisions)];
+  // A later hit asks these authorities with the context of its own read, which suits them only if this one was the outer's.
+  if (!strict && (transparent || read.context === undefined)) {
+    dependencies = dependencies.map((dependency) => engine.authorities.withoutContext(dependency));
+  } else if (read.context !== loads[0].request.context && dependencies.some(({ contextless }) => !contextless)) {
+    const cure = 'Pass ctx.context, or use ctx.get.';
+    refuseAll(loads, false, `it read ${name} with a context that later checks of its revisions would lack. ${cure}`);
+    dependencies = [];
+  }
 
-  const notStored = result?.kind === 'loaded' ? result.notStored?.reason : undefined;
-  if (entry === undefined || read.bypass !== undefined || (notStored !== undefined && !HARMLESS.has(notStored))) {
-    notes.refusal ??= 'nested-not-stored';
+  for (const load of loads) {
+    const inherited = load.inherit();
+    inherited.addTags(tags);
+    inherited.depend(dependencies);
+    if (entry === undefined) load.nestedReadFailed();
+    else if (!transparent) inherited.limit(entry);
   }
+  if (read.bypass !== undefined) refuseAll(loads, false, strict ? undefined : `it bypassed ${name}. ${UNTRACKED}`);
   // These values are right only for whoever asked first.
-  if (
-    read.bypass !== undefined ||
-    notStored === 'origin-lag' ||
-    (result?.kind === 'loaded' && result.share === 'declined')
-  ) {
-    notes.share = false;
+  else if (reason === 'origin-lag' || inner?.shared === false) refuseAll(loads, false);
+  else if (entry === undefined || read.isStale || !HARMLESS.has(reason)) refuseAll(loads, true);
+}
+
+function refuseAll(loads: readonly Load[], shared: boolean, detail?: string): void {
+  const refusal = detail === undefined ? {} : { detail };
+  for (const load of loads) load.refuse({ reason: 'nested-not-stored', ...refusal }, shared);
+}
+
+/**
+ * Whether `flight` is waiting, however indirectly, for the call that is about to wait for it. A batch ends only as a
+ * whole, so one can close a circle that its members alone would not, as when a row reads its parent.
+ */
+export function wouldDeadlock(flight: Awaitable, { loads }: Outer, name: string): boolean {
+  const reachable = new Set([flight.call]);
+  let hasBatch = false;
+  for (const call of reachable) {
+    hasBatch ||= call?.isBatch === true;
+    for (const awaited of call?.awaited ?? []) reachable.add(awaited.call);
   }
-  if (entry === undefined) {
-    notes.nestedFailure = true;
-    if (result?.kind === 'failed') for (const tag of result.load?.tags ?? []) notes.tags.add(tag);
-    return;
-  }
-  notes.inherit(entry);
-  notes.freshUntil = Math.min(notes.freshUntil, entry.freshUntil);
-  notes.staleWhileRevalidate = Math.min(notes.staleWhileRevalidate, entry.staleWhileRevalidate);
-  notes.staleIfError = Math.min(notes.staleIfError, entry.staleIfError);
+  if (!reachable.has(loads[0].call)) return false;
+  if (hasBatch) return true;
+  throw new SafehitError(
+    'SAFEHIT_NESTED_CYCLE',
+    `${name}: its load waits for its own value; break the cycle of reads.`,
+  );
 }

@@ -1,27 +1,28 @@
 import assert from 'node:assert/strict';
-import { engineOf } from '../engine.js';
+import { definitionsOf } from '../definitions.js';
 import { deadAt } from '../model/entry.js';
-import { BRANCH_BYTES, PARTITION_BYTES } from './weight.js';
 
 /** Recounts the memory store from its slots and from its index, and compares both with its running totals. */
 export function checkInvariants(cache) {
-  const { memory, definitions, log } = engineOf(cache);
+  const definitions = definitionsOf(cache);
+  const { memory, log } = definitions.engine;
+  const { slots } = memory;
   const counted = new Map();
-  for (let slot = 0; slot < memory.slots.end; slot++) {
-    const page = memory.slots.page(slot);
-    const partition = page.partition(slot);
-    if (partition === undefined) continue;
-    assert.equal(partition.shelf.find(memory.partsAt(slot)), slot, 'the index leads to the slot');
-    assert.ok(page.position(slot) <= log.position);
-    assert.ok(memory.reclaimer.expiry.earliest <= deadAt(page.entry(slot)), 'no death is overlooked');
-    for (const owner of [memory, partition.shelf, partition.tenant]) {
+  const indexes = new Set(definitions.readers().map(({ entries }) => entries.index));
+  for (const { index, parts, entry } of memory.residents()) {
+    const partition = slots.owners[index.find(parts)];
+    assert.deepEqual(index.partsAt(index.find(parts)), parts, 'the index leads to the slot');
+    assert.ok(entry.position <= log.position);
+    assert.ok(memory.reclaimer.expiry.earliest <= deadAt(entry), 'no death is overlooked');
+    indexes.add(index);
+    for (const owner of [memory, index, index.counters, partition.tenant]) {
       const [entries, bytes] = counted.get(owner) ?? [0, 0];
-      counted.set(owner, [entries + 1, bytes + page.bytes(slot)]);
+      counted.set(owner, [entries + 1, bytes + entry.bytes]);
     }
   }
 
   let indexBytes = 0;
-  for (const { shelf, gate, fills } of definitions.values()) {
+  for (const index of indexes) {
     let leaves = 0;
     let branches = 0;
     const walk = (node) => {
@@ -30,27 +31,30 @@ export function checkInvariants(cache) {
       branches++;
       node.forEach(walk);
     };
-    for (const { root, part, tenant } of shelf.partitions.values()) {
+    const branchBytes = index.bytesWith({});
+    indexBytes += branchBytes;
+    for (const partition of index.partitions.values()) {
+      const { root, part, tenant } = partition;
       if (part !== undefined) assert.equal(memory.tenants.find(tenant.name), tenant);
-      if (root === undefined) continue;
-      walk(root);
-      if (part !== undefined && !shelf.exactSizes) indexBytes += PARTITION_BYTES;
+      if (root !== undefined) walk(root);
+      indexBytes += index.bytesWith(partition) - branchBytes;
     }
-    if (!shelf.exactSizes) indexBytes += branches * BRANCH_BYTES;
-    assert.deepEqual([leaves, branches], [shelf.entries, shelf.trie.branches]);
-    assert.deepEqual([shelf.entries, shelf.bytes], counted.get(shelf) ?? [0, 0]);
-    assert.ok(gate.running >= 0 && gate.queued <= fills.count, 'no fill leaves a seat in the queue');
+    const { now } = index.counters;
+    assert.deepEqual([leaves, branches], [counted.get(index)?.[0] ?? 0, index.trie.branches]);
+    assert.deepEqual([now.entries, now.bytes], counted.get(index.counters) ?? [0, 0]);
+    assert.ok(now.loadsRunning >= 0 && now.loadsQueued >= 0 && now.waiters >= 0);
   }
 
-  const indexes = new Set();
-  for (const tenant of memory.tenants.values()) {
+  const tenants = [...memory.tenants.values()];
+  for (const tenant of tenants) {
     assert.deepEqual([tenant.entries, tenant.bytes], counted.get(tenant) ?? [0, 0]);
     assert.ok(tenant.entries <= tenant.quota.maxEntries && tenant.bytes <= tenant.quota.maxBytes);
     assert.equal(tenant.holds, tenant.loads + tenant.partitions.filter(({ root }) => root !== undefined).length);
     assert.equal(tenant.residents?.order.size ?? tenant.entries, tenant.entries);
-    indexes.add(tenant.index);
   }
-  assert.equal(indexes.size, memory.tenants.size, 'tenants have distinct indexes');
+  const flights = tenants.reduce((sum, { loads }) => sum + loads, memory.tenants.nobody.loads);
+  assert.ok(cache.stats().loadsQueued <= flights, 'no flight leaves its call in the queue');
+  assert.equal(new Set(tenants.map(({ index }) => index)).size, tenants.length, 'tenants have distinct indexes');
   assert.deepEqual([memory.entries, memory.bytes - indexBytes], counted.get(memory) ?? [0, 0]);
   assert.ok(memory.entries <= memory.maxEntries && memory.bytes <= memory.maxBytes);
 }

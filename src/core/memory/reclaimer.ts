@@ -1,9 +1,7 @@
 import type { Clock, Timer } from '../clock.js';
 import { usefulFor } from '../model/entry.js';
 import type { InvalidationLog } from '../model/log.js';
-import { ExpiryIndex, GROUP } from './expiry.js';
-import type { Page } from './slots.js';
-import type { MemoryStore } from './store.js';
+import { Column, type Slots } from './slots.js';
 
 /** Slots that the search for invalidated entries may look at: earned per store, and at most at once. */
 const CREDIT_PER_STORE = 16;
@@ -11,6 +9,56 @@ const MAX_CREDIT = 8192;
 /** While there is room, a dead entry stays this long: it explains the next miss, and it is the previous value. */
 const LINGER_MS = 30_000;
 const SLOTS_PER_SLICE = 4096;
+const GROUP = 16;
+
+/**
+ * Knows, for each group of 16 slots, a time before which nothing in it dies, and which group's is the earliest.
+ * Removing an entry leaves its group's time too early, which costs one scan; in return it is free, and the whole index
+ * takes a byte or two per entry.
+ */
+class ExpiryIndex {
+  /** A tournament tree: node `i` holds the minimum of `2i` and `2i + 1`, and the groups are the leaves. */
+  private tree = new Float64Array(2).fill(Number.POSITIVE_INFINITY);
+  private leaves = 1;
+
+  get earliest(): number {
+    return this.tree[1];
+  }
+
+  note(slot: number, deadAt: number): void {
+    while (slot >= this.leaves * GROUP) this.grow();
+    const { tree } = this;
+    for (let node = this.leaves + Math.floor(slot / GROUP); node >= 1 && tree[node] > deadAt; node >>= 1) {
+      tree[node] = deadAt;
+    }
+  }
+
+  /** Forgets the earliest group and returns its first slot. The caller notes the survivors again. */
+  takeEarliest(): number {
+    const { tree } = this;
+    let leaf = 1;
+    while (leaf < this.leaves) leaf = tree[2 * leaf] <= tree[2 * leaf + 1] ? 2 * leaf : 2 * leaf + 1;
+    tree[leaf] = Number.POSITIVE_INFINITY;
+    for (let node = leaf >> 1; node >= 1; node >>= 1) tree[node] = Math.min(tree[2 * node], tree[2 * node + 1]);
+    return (leaf - this.leaves) * GROUP;
+  }
+
+  /** The old tree becomes the left half of the new one, level by level. */
+  private grow(): void {
+    const tree = new Float64Array(4 * this.leaves).fill(Number.POSITIVE_INFINITY);
+    for (let width = 1; width <= this.leaves; width *= 2) tree.set(this.tree.subarray(width, 2 * width), 2 * width);
+    tree[1] = tree[2];
+    this.tree = tree;
+    this.leaves *= 2;
+  }
+}
+
+interface Reclaimable {
+  readonly slots: Slots<unknown>;
+  readonly entries: number;
+  staleSince(slot: number): number;
+  reclaim(slot: number): void;
+}
 
 /** Finds dead entries, with no timer per entry and no index per tag. */
 export class Reclaimer {
@@ -25,7 +73,7 @@ export class Reclaimer {
   private timer: Timer | undefined = undefined;
 
   constructor(
-    private readonly store: MemoryStore,
+    private readonly store: Reclaimable,
     private readonly clock: Clock,
     private readonly log: InvalidationLog,
   ) {}
@@ -44,8 +92,7 @@ export class Reclaimer {
     this.restampDebt = Math.min(slots.end, this.restampDebt + (1.25 * tags * slots.end) / this.log.generationSize);
     for (; this.restampDebt >= 1; this.restampDebt--) {
       const slot = this.restampCursor % slots.end;
-      const page = slots.page(slot);
-      if (page.partition(slot) !== undefined) this.store.staleSince(page, slot);
+      if (slots.owners[slot] !== undefined) this.store.staleSince(slot);
       this.restampCursor = slot + 1;
     }
   }
@@ -68,10 +115,10 @@ export class Reclaimer {
     const { slots } = this.store;
     const first = this.expiry.takeEarliest();
     for (let slot = first; slot < Math.min(first + GROUP, slots.end); slot++) {
-      const page = slots.page(slot);
-      if (page.partition(slot) === undefined) continue;
-      const deadAt = page.freshUntil(slot) + usefulFor(page.traits(slot));
-      if (deadAt <= deadBy) this.reclaim(page, slot);
+      const traits = slots.traits[slot];
+      if (traits === undefined) continue;
+      const deadAt = slots.get(slot, Column.FRESH_UNTIL) + usefulFor(traits);
+      if (deadAt <= deadBy) this.store.reclaim(slot);
       else this.expiry.note(slot, deadAt);
     }
   }
@@ -81,23 +128,16 @@ export class Reclaimer {
     const slot = this.sweepCursor % slots.end;
     this.sweepCursor = slot + 1;
     this.unswept--;
-    const page = slots.page(slot);
-    if (page.partition(slot) === undefined) return;
-    if (this.store.staleSince(page, slot) + usefulFor(page.traits(slot)) <= now) this.reclaim(page, slot);
-  }
-
-  private reclaim(page: Page, slot: number): void {
-    const partition = page.partition(slot);
-    if (partition !== undefined) partition.shelf.counters.reclaimed++;
-    this.store.remove(slot);
+    const traits = slots.traits[slot];
+    if (traits !== undefined && this.store.staleSince(slot) + usefulFor(traits) <= now) this.store.reclaim(slot);
   }
 
   /** The timer holds the store weakly, so that a cache that was never closed can still be collected. */
   private schedule(delayMs: number, budget?: number): void {
-    this.timer = this.clock.after(delayMs, Reclaimer.task(new WeakRef(this), budget), 'background');
+    this.timer = this.clock.after(delayMs, Reclaimer.task(weakly(this), budget), 'background');
   }
 
-  private static task(reclaimer: WeakRef<Reclaimer>, budget: number | undefined): () => void {
+  private static task(reclaimer: Pick<WeakRef<Reclaimer>, 'deref'>, budget: number | undefined): () => void {
     return () => reclaimer.deref()?.tidy(budget);
   }
 
@@ -114,4 +154,9 @@ export class Reclaimer {
     if (work >= SLOTS_PER_SLICE) this.schedule(1, left);
     else if (this.store.entries > 0) this.schedule(LINGER_MS);
   }
+}
+
+/** Older releases of workerd have no `WeakRef`, and there a timer ends with its request anyway. */
+function weakly<T extends object>(target: T): Pick<WeakRef<T>, 'deref'> {
+  return typeof WeakRef === 'undefined' ? { deref: () => target } : new WeakRef(target);
 }

@@ -1,6 +1,4 @@
-import { Fifo } from '../fifo.js';
-import type { Gate } from '../load/gate.js';
-import type { Partition } from './shelf.js';
+import { Fifo } from './fifo.js';
 
 /** A tenant's limits; `Infinity` where it has none. */
 export interface Quota {
@@ -21,12 +19,11 @@ export class Tenant {
   hits = 0;
   misses = 0;
   evictions = 0;
-  /** Fills under way. */
+  /** Loads under way. */
   loads = 0;
-  /** Partitions with entries, plus one if there are fills. */
+  /** Partitions with entries, and loads. */
   holds = 0;
-  partitions: readonly Partition[] = [];
-  gate: Gate | undefined = undefined;
+  partitions: { forget(): void }[] = [];
   /** Under a memory quota: its slots, oldest first, and the hits that each had when it last came round. */
   readonly residents: { order: Fifo<number>; hits: Map<number, number> } | undefined;
 
@@ -37,6 +34,12 @@ export class Tenant {
   ) {
     const bounded = quota.maxBytes < Infinity || quota.maxEntries < Infinity;
     this.residents = bounded ? { order: new Fifo(), hits: new Map() } : undefined;
+  }
+
+  adopt(partition: Tenant['partitions'][number]): void {
+    // A first `push` would reserve room for sixteen more.
+    if (this.partitions.length === 0) this.partitions = [partition];
+    else this.partitions.push(partition);
   }
 }
 
@@ -86,8 +89,18 @@ export class Tenants {
     this.idle.add(tenant);
   }
 
+  startLoad(tenant: Tenant): void {
+    tenant.loads++;
+    this.hold(tenant);
+  }
+
+  endLoad(tenant: Tenant): void {
+    tenant.loads--;
+    this.release(tenant);
+  }
+
   private forget(tenant: Tenant): void {
-    for (const partition of tenant.partitions) partition.shelf.partitions.delete(partition.part);
+    for (const partition of tenant.partitions) partition.forget();
     this.byName.delete(tenant.name);
     this.freeIndexes.push(tenant.index);
   }

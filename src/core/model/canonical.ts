@@ -7,10 +7,10 @@ const NEEDS_ESCAPE = /[^ !#-[\]-\ud7ff]/;
 export class Unencodable extends Error {}
 
 /**
- * One text per value and one value per text: JSON with sorted object keys, where every array opens with a letter that
- * says what it stands for. It stops as soon as the text would pass `limit` characters.
+ * One text per value and one value per text: JSON in which every array opens with a letter that says what it stands
+ * for. It stops as soon as the text would pass `limit` characters. Unless `sorted` is false, an object's members are sorted.
  */
-export function canonical(value: unknown, limit: number, depth = 0): string {
+export function canonical(value: unknown, limit: number, sorted = true, depth = 0): string {
   switch (typeof value) {
     case 'string':
       if (value.length > limit) throw new Unencodable('is too large');
@@ -28,18 +28,18 @@ export function canonical(value: unknown, limit: number, depth = 0): string {
     case 'object':
       if (value === null) return 'null';
       if (depth >= MAX_DEPTH) throw new Unencodable(`is nested more than ${MAX_DEPTH} deep`);
-      return canonicalObject(value, limit, depth + 1);
+      return canonicalObject(value, limit, sorted, depth + 1);
     default:
       throw new Unencodable(`is or holds a ${typeof value}`);
   }
 }
 
-function canonicalObject(value: object, limit: number, depth: number): string {
+function canonicalObject(value: object, limit: number, sorted: boolean, depth: number): string {
   let text: string;
   if (Array.isArray(value)) {
     text = '["a"';
     for (let i = 0; i < value.length && text.length <= limit; i++) {
-      text += `,${canonical(value[i], limit - text.length, depth)}`;
+      text += `,${canonical(value[i], limit - text.length, sorted, depth)}`;
     }
     text += ']';
   } else if (isPlainObject(value)) {
@@ -47,11 +47,11 @@ function canonicalObject(value: object, limit: number, depth: number): string {
     if (Object.getOwnPropertySymbols(value).length > 0) throw new Unencodable('holds an object with a symbol key');
     text = '';
     const names = Object.keys(value);
-    if (names.some((name, i) => i > 0 && name < names[i - 1])) names.sort();
+    if (sorted) names.sort();
     for (const name of names) {
       const member = value[name];
       if (member === undefined) continue;
-      text += `${text === '' ? '' : ','}${canonical(name, limit)}:${canonical(member, limit - text.length, depth)}`;
+      text += `${text === '' ? '' : ','}${canonical(name, limit)}:${canonical(member, limit - text.length, sorted, depth)}`;
       if (text.length > limit) break;
     }
     text = `{${text}}`;

@@ -39,9 +39,10 @@ export type NotStoredReason =
 /** `refused` is 401, 403, 404 or 410, which drop a stale value. Only `transient` allows stale-if-error. */
 export type ErrorClass = 'transient' | 'refused' | 'stable' | 'unknown';
 
-/** The evidence behind one answer. It holds no key field. */
+/** The evidence behind one answer. It holds no key field, apart from `tags`. */
 export interface Evidence {
   readonly definition: string;
+  readonly version: number | string;
   readonly layer: 'memory' | 'redis' | 'origin';
   /** Among whom the load was, or would be, the only one. */
   readonly coordination: 'none' | 'process' | 'fleet';
@@ -60,6 +61,8 @@ export interface Evidence {
   readonly coalesced: boolean;
   readonly loadMs?: number;
   readonly notStored?: { readonly reason: NotStoredReason; readonly detail?: string };
+  /** Only from `explain(args, { tags: true })`. They spell out key fields. One whose text is not known is `#` and its hash. */
+  readonly tags?: readonly string[];
 }
 
 /** What a read did, or would do, and why. */
@@ -67,12 +70,12 @@ export type Decision = Evidence &
   (Verdict | { readonly outcome: 'bypass'; readonly reason: 'requested' | 'predicate' });
 
 /**
- * A read that rejected, or a background `refresh` that failed. `forbidden` is `authorize`'s doing, and `revisions` an
- * authority that could not be asked.
+ * A read that rejected, a background `refresh` that failed, or a hit that the `audit` found to differ from the origin.
+ * `forbidden` is `authorize`'s doing, and `revisions` an authority that could not be asked.
  */
 export type Failure = Evidence & {
   readonly outcome: 'error';
-  readonly reason: 'origin' | 'forbidden' | 'revisions' | 'timeout' | 'aborted' | 'refresh';
+  readonly reason: 'origin' | 'forbidden' | 'revisions' | 'timeout' | 'aborted' | 'refresh' | 'audit';
 };
 
 /** What `getDetailed` resolves to. */

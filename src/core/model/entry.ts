@@ -10,6 +10,8 @@ export interface Dependency {
   readonly identity: string;
   /** Canonical text. */
   readonly revisions: string;
+  /** The nested read passed no context, so the authority gets none. */
+  readonly contextless?: true;
 }
 
 /** The times in which an entry may be served. Instants are on this process's monotonic clock. */
@@ -23,20 +25,24 @@ export interface Freshness {
   keepPrevious: number;
 }
 
+/** What the invalidation log needs to judge an entry, or a load that will become one. */
+export interface Stamp {
+  /** No invalidation up to this position of the local log covers it. It starts as the load's first moment. */
+  readonly position: number;
+  /** The resource's tag, or 0 while no invalidation has made it worth computing. */
+  resource: TagId;
+  /** Tags of its own: explicit, inherited, the principal's. The definition's and the tenant's follow from its identity. */
+  readonly tags: readonly TagId[];
+}
+
 /** A loaded value with all the evidence that the guard needs. Every layer speaks in these. */
-export interface Entry extends Freshness {
+export interface Entry extends Freshness, Stamp {
   kind: 'value' | 'absent' | 'error';
   /** The protected form, as `Values.keep` made it. */
   value: unknown;
   /** Whether each caller needs `Values.handOut(value)` instead of `value` itself. */
   copy: boolean;
   storedAt: number;
-  /** No invalidation up to this position of the local log covers the entry. It starts as the load's first moment. */
-  position: number;
-  /** The resource's tag, or 0 while no invalidation has made it worth computing. */
-  resource: TagId;
-  /** Tags of its own: explicit, inherited, the principal's. The definition's and the tenant's are on its partition. */
-  tags: readonly TagId[];
   /** Canonical text of what `revisions` answered for this load. */
   revisions: string | undefined;
   dependencies: readonly Dependency[];
@@ -48,6 +54,9 @@ export interface Entry extends Freshness {
 }
 
 export const NO_DEPENDENCIES: readonly Dependency[] = [];
+
+/** For a check that only invalidations and the lease can fail. */
+export const AGELESS: Freshness = { freshUntil: Infinity, staleWhileRevalidate: 0, staleIfError: 0, keepPrevious: 0 };
 
 /** How long after its freshness an entry is of any use. */
 export function usefulFor(windows: Omit<Freshness, 'freshUntil'>): number {

@@ -204,10 +204,6 @@ function hasStatus({ status, statusCode, response, $metadata }: Thrown, matches:
   return candidates.some((candidate) => typeof candidate === 'number' && matches(candidate));
 }
 
-export function isRateLimit(error: unknown): boolean {
-  return causes(error).some((cause) => hasStatus(cause, (status) => status === 429));
-}
-
 function isListed(error: Thrown, column: 'transient' | 'refused'): boolean {
   const { code, errorCode, originalCode, codeName, kind, name, message } = error;
   const names = [code, errorCode, originalCode, codeName, kind, name, error.constructor?.name];

@@ -1,6 +1,7 @@
-import type { Verdict } from './decision.js';
+// Every decision to serve or to store is taken here.
+import type { NotStoredReason, Verdict } from './decision.js';
 import type { Freshness } from './entry.js';
-import { GONE } from './log.js';
+import { GONE, NEVER } from './log.js';
 
 /** Whether this process can be sure of having heard every invalidation. `grace` is `serveDisconnected`. */
 export type Trust = 'held' | 'grace' | 'lapsed';
@@ -17,7 +18,7 @@ export interface Situation {
 }
 
 /** May this entry be served, and as what? Being the right value comes before being a recent one. */
-export function guard(entry: Readonly<Freshness>, situation: Situation): Verdict {
+export function mayServe(entry: Readonly<Freshness>, situation: Situation): Verdict {
   const { now, staleSince, trust } = situation;
   if (!situation.revisionsMatch) return { outcome: 'miss', reason: 'revision-changed' };
   if (staleSince === GONE) return { outcome: 'miss', reason: 'invalidated' };
@@ -31,4 +32,23 @@ export function guard(entry: Readonly<Freshness>, situation: Situation): Verdict
   if (situation.originDown && staleFor < entry.staleIfError) return { outcome: 'stale-if-error', reason };
   if (staleFor < entry.staleWhileRevalidate) return { outcome: 'stale-while-revalidate', reason };
   return { outcome: 'miss', reason: softened ? 'invalidated' : 'expired' };
+}
+
+/** What happened around a load. */
+export interface Circumstances {
+  /** From the invalidation log, counted from the load's start. */
+  readonly staleSince: number;
+  /** The same, counted from `originLag` before it; `NEVER` for an origin that does not lag. */
+  readonly laggingSince: number;
+  readonly trust: Trust;
+  /** A later load has taken its place. */
+  readonly superseded: boolean;
+}
+
+/** May a load's result be stored? If not, why not. */
+export function mayStore({ staleSince, laggingSince, trust, superseded }: Circumstances): true | NotStoredReason {
+  if (staleSince === GONE) return 'invalidated';
+  if (laggingSince !== NEVER) return 'origin-lag';
+  if (trust !== 'held') return 'lease-lapsed';
+  return superseded ? 'fenced' : true;
 }

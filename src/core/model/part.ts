@@ -21,11 +21,11 @@ export function toPart(value: unknown): Part {
   } else if (value === undefined || value === null || typeof value === 'boolean' || typeof value === 'bigint') {
     return value;
   }
-  return ENCODED + canonical(value, MAX_KEY_LENGTH);
+  return ENCODED + canonical(value, MAX_KEY_LENGTH, false);
 }
 
 export function isEncoded(part: Part): part is string {
-  return typeof part === 'string' && part.startsWith(ENCODED);
+  return typeof part === 'string' && part.length > 0 && part.charCodeAt(0) === 0;
 }
 
 /** A new copy of the value that `part` stands for. */
@@ -33,7 +33,7 @@ export function fromPart(part: Part): unknown {
   return isEncoded(part) ? fromCanonical(part.slice(1)) : part;
 }
 
-/** The text by which invalidation knows a part. `7`, `7n` and `'7'` share one, at any depth. */
+/** The text by which invalidation knows a part. `7`, `7n` and `'7'` share one, as do all orders of members. */
 export function wideText(part: Part): string {
   if (!isEncoded(part)) return String(part);
   const wide = widen(fromPart(part));
@@ -44,7 +44,8 @@ function widen(value: unknown): unknown {
   if (typeof value !== 'object' || value === null) return String(value);
   if (value instanceof Date) return value.toISOString();
   if (Array.isArray(value)) return value.map(widen);
-  return Object.fromEntries(Object.entries(value).map(([name, member]) => [name, widen(member)]));
+  const members = Object.entries(value).sort(([a], [b]) => (a < b ? -1 : 1));
+  return Object.fromEntries(members.map(([name, member]) => [name, widen(member)]));
 }
 
 /** V8 keeps the whole of a string alive for a slice of 13 characters or more, so a key that is kept is copied. */

@@ -5,6 +5,9 @@ import { fromPart, isEncoded, MAX_KEY_LENGTH, type Part, type Parts, toPart } fr
 /** Who may share a value: everyone, one tenant, or one principal of one tenant. */
 export type Scope = 'public' | 'tenant' | 'principal';
 
+/** A tenant or principal. `7` and `'7'` differ when reading and are the same when invalidating. */
+export type ScopeId = string | number | bigint;
+
 export type Args = Record<string, unknown>;
 
 export interface Field {
@@ -36,8 +39,7 @@ export class Schema {
     readonly fields: readonly Field[],
   ) {
     this.scopeLength = SCOPE_FIELDS[scope].length;
-    // As property names they are interned, and compare by address.
-    this.names = fields.map((field) => Object.keys({ [field.name]: 0 })[0]);
+    this.names = fields.map((field) => field.name);
     this.normalizes = fields.some((field) => field.normalize !== undefined);
     this.prefix = JSON.stringify([name, version, scope, this.names]);
   }
@@ -80,6 +82,13 @@ export class Schema {
       length += typeof part === 'string' || typeof part === 'bigint' ? String(part).length : 1;
       if (length > MAX_KEY_LENGTH) throw this.refuse(field.name, explainLimit('is too large'));
     }
+  }
+
+  /** `read` and `check`. */
+  identify(args: Args): Parts {
+    const parts = this.read(args);
+    this.check(parts);
+    return parts;
   }
 
   /** Arguments made from the identity alone, so that no callback can see anything else. */
@@ -139,7 +148,7 @@ export class Schema {
 
 export const SCOPE_ID_RULE = 'must be a non-empty string, a number or a bigint';
 
-export function isScopeId(part: unknown): part is string | number | bigint {
+export function isScopeId(part: unknown): part is ScopeId {
   if (typeof part === 'string') return part.length > 0 && !isEncoded(part);
   return typeof part === 'bigint' || Number.isFinite(part);
 }

@@ -1,12 +1,12 @@
 import { isDeepStrictEqual } from 'node:util';
 import { sleep } from '../clock.js';
-import type { DefinitionCore } from '../core.js';
-import { askRevisions, dependenciesHold } from '../load/revisions.js';
+import { COLD, type Entries } from '../entries.js';
+import type { Flights } from '../load/flights.js';
 import { ignore } from '../maybe.js';
-import type { Entry } from '../model/entry.js';
-import { NEVER } from '../model/log.js';
+import { AGELESS, type Entry } from '../model/entry.js';
 import type { Parts } from '../model/part.js';
 import type { Contract } from '../options/contract.js';
+import { announce, saltedHash } from './report.js';
 
 /** A writer commits and then invalidates. A difference counts only if no invalidation follows within this time. */
 const GRACE_MS = 3000;
@@ -20,7 +20,8 @@ export class Audit {
   private notBefore = -Infinity;
 
   constructor(
-    private readonly core: DefinitionCore,
+    private readonly entries: Entries,
+    private readonly flights: Flights,
     private readonly rates: NonNullable<Contract['audit']>,
   ) {
     this.countdown = this.nextGap();
@@ -32,46 +33,49 @@ export class Audit {
 
   /** Geometric, so that traffic with a period cannot hide a key. */
   private nextGap(): number {
-    return 1 + Math.floor(Math.log(1 - this.core.engine.clock.random()) / Math.log(1 - this.rates.sample));
+    return 1 + Math.floor(Math.log(1 - this.entries.engine.clock.random()) / Math.log(1 - this.rates.sample));
   }
 
   private sample(parts: Parts, context: unknown, served: Entry | undefined): void {
-    const { engine, shelf, fills } = this.core;
+    const { engine, index } = this.entries;
     this.countdown = this.nextGap();
     const now = engine.clock.now();
-    if (now < this.notBefore || !fills.mayRefresh(parts)) return;
+    if (now < this.notBefore || !this.flights.mayRefresh(parts)) return;
     this.notBefore = now + 1000 / this.rates.perSecond;
-    const entry = served ?? engine.memory.peek(shelf, parts);
+    const entry = served ?? engine.memory.get(index, parts);
     // A reload that fails says nothing about the entry.
     if (entry !== undefined && entry.kind !== 'error')
       engine.background(this.compare(parts, context, entry).catch(ignore));
   }
 
   private async compare(parts: Parts, context: unknown, entry: Entry): Promise<void> {
-    const { core } = this;
-    const { engine, counters } = core;
-    const { revisions } = entry;
-    const request = { parts, context, revisions, previous: undefined, sighted: undefined, batch: undefined, depth: 0 };
-    const fill = core.fills.create(request, 'private');
-    engine.keepRunning(fill);
-    fill.start();
-    const result = await fill.done;
-    const refused = result.kind === 'failed' && result.errorClass === 'refused';
-    if (result.kind !== 'loaded' && !refused) return;
-    if (result.kind === 'loaded' && isDeepStrictEqual(core.handOut(result.entry), core.handOut(entry))) {
+    const { entries, flights } = this;
+    const { engine, counters, contract, name } = entries;
+    const { revisions, dependencies } = entry;
+    const flight = flights.create({ parts, context, revisions, mode: 'private', depth: 0, background: true });
+    flights.start(flight, COLD, undefined);
+    const outcome = await flight.done;
+    if (outcome.kind !== 'loaded' && !(outcome.kind === 'failed' && outcome.errorClass === 'refused')) return;
+    if (outcome.kind === 'loaded' && isDeepStrictEqual(entries.handOut(outcome.entry), entries.handOut(entry))) {
       counters.audited++;
       return;
     }
     await sleep(engine.clock, GRACE_MS, engine.closing, 'background');
+    const now = engine.clock.now();
     const excused =
-      engine.closing.aborted ||
-      (engine.trust(engine.clock.now(), 0) !== 'held' && engine.hasMemory) ||
-      core.staleSince(undefined, parts, entry) !== NEVER ||
-      (await askRevisions(core, parts, context)) !== revisions ||
-      !(await dependenciesHold(engine.definitions, entry.dependencies, context));
+      entries.judge(parts, entry, AGELESS, engine.trustForLoads(now), now).outcome === 'miss' ||
+      (await entries.authority.ask(parts, context)) !== revisions ||
+      !(await engine.authorities.confirm(dependencies, context));
     if (excused) return;
     counters.audited++;
     counters.auditMismatches++;
-    await engine.invalidate([core.shelf.implied.resource(parts)], { wait: false });
+    const keyHash = saltedHash(contract.schema.identity(parts), engine.salt);
+    const causes = 'A write was not invalidated, or the loader reads something outside its key.';
+    entries.warn(
+      'SAFEHIT_AUDIT_MISMATCH',
+      `${name}: a served value (key hash ${keyHash}) differs from the origin's. ${causes}`,
+    );
+    announce(entries, { parts, lookup: COLD, entry, coalesced: false, refreshStarted: false }, 'audit');
+    await engine.invalidate([entries.index.implied.resource(parts)], { wait: false });
   }
 }

@@ -1,19 +1,14 @@
-import type { DefinitionCore } from '../core.js';
-import type { Engine } from '../engine.js';
+import type { Entries } from '../entries.js';
 import { formatDuration } from '../model/units.js';
 
-/** Each definition's contract, in words. */
-export function describe(engine: Engine): string {
-  return [...engine.definitions.values()].map(describeDefinition).join('\n\n');
-}
-
-function describeDefinition(core: DefinitionCore): string {
-  const { contract, engine } = core;
+/** A definition's contract, in words. */
+export function describe(entries: Entries): string {
+  const { contract, engine } = entries;
   const { schema, ttl, staleWhileRevalidate, staleIfError, serveDisconnected, originLag } = contract;
   const time = formatDuration;
   const resource = schema.fields.filter((field) => field.resource).map((field) => field.name);
   const rows: Record<string, (string | false)[]> = {
-    layers: [engine.hasMemory && 'memory', core.tier !== undefined && 'redis', 'origin'],
+    layers: [engine.hasMemory && 'memory', entries.tier !== undefined && 'redis', 'origin'],
     scope: [schema.scope, contract.authorize !== undefined && 'authorize runs on every answer'],
     key: [schema.fields.map(({ name, optional }) => (optional ? `${name}?` : name)).join(', ') || 'no fields'],
     freshness: [
@@ -25,7 +20,7 @@ function describeDefinition(core: DefinitionCore): string {
     ],
     'max staleness': [
       `${time(ttl + Math.max(staleWhileRevalidate, staleIfError))} after a change that nobody announces`,
-      contract.revisions !== undefined && 'none after a change of revisions',
+      entries.authority.exists && 'none after a change of revisions',
       engine.tier === undefined
         ? 'none after invalidate() in this process, which other processes do not hear'
         : `${serveDisconnected > 0 ? `${time(serveDisconnected)} while cut off from Redis, else none` : 'none'} after invalidate() in any process`,
@@ -37,13 +32,13 @@ function describeDefinition(core: DefinitionCore): string {
       contract.tags === undefined ? 'tags that the loader adds' : 'its tags',
       schema.scope !== 'public' && 'its tenant',
       schema.scope === 'principal' && 'its principal',
-      contract.revisions !== undefined && 'a change of revisions',
+      entries.authority.exists && 'a change of revisions',
     ],
     'on failure': [
       `a transient origin error ${staleIfError > 0 ? 'gets the stale value' : 'rejects'}`,
       '401, 403, 404 and 410 drop the entry',
       `a load times out after ${time(contract.loadTimeout)}`,
-      contract.revisions !== undefined && 'an authority that fails rejects',
+      entries.authority.exists && 'an authority that fails rejects',
       engine.tier !== undefined && `without Redis reads go to the origin, ${contract.maxLoads} at a time`,
     ],
   };

@@ -1,6 +1,6 @@
 import { subscribe, unsubscribe } from 'node:diagnostics_channel';
 import { inspect } from 'node:util';
-import { describe, expect, test } from 'vitest';
+import { describe, expect, onTestFinished, test, vi } from 'vitest';
 import { DECISION_CHANNEL } from '../../index.js';
 import { resetCache } from '../../testing/index.js';
 import { acme, ending, httpError, times, withOrigin } from '../engine.fixture.js';
@@ -141,4 +141,35 @@ describe('the audit', () => {
     await clock.advance('5s');
     expect([origin.calls, docs.stats().audit.mismatches]).toEqual([2, 0]);
   });
+});
+
+test('a mismatch is reported to listeners and as a warning, by hash', async () => {
+  const { docs, cache, clock } = withOrigin({ audit: { sample: 1 }, version: 3 });
+  const warn = vi.spyOn(process, 'emitWarning').mockImplementation(() => {});
+  onTestFinished(() => warn.mockRestore());
+  const events = [];
+  cache.onDecision((event) => events.push(event));
+  for (let i = 0; i < 2; i++) await docs.get(acme);
+  await clock.advance('5s');
+  const keyHash = docs.keyHash(acme);
+  expect(events.map(({ version }) => version)).toEqual([3, 3, 3]);
+  expect(events[2]).toMatchObject({ outcome: 'error', reason: 'audit', keyHash });
+  expect(warn.mock.calls).toEqual([[expect.stringContaining(keyHash), { code: 'SAFEHIT_AUDIT_MISMATCH' }]]);
+});
+
+test('explain shows tags only when asked: implied, declared, added and inherited, each good for invalidating', async () => {
+  const { docs, define, cache } = withOrigin({ tags: () => ['inner'] });
+  const load = (args, ctx) => ctx.addTags(['added']) ?? docs.get(args);
+  const pages = define({ name: 'page', tags: () => ['declared'], load });
+  await pages.get(acme);
+  const { tags } = await pages.explain(acme, { tags: true });
+  expect((await pages.explain(acme)).tags).toBeUndefined();
+  expect(tags).toEqual(
+    expect.arrayContaining(['declared', 'added', 'inner', ...docs.tagsFor(acme), ...pages.tagsFor(acme)]),
+  );
+  for (const tag of tags.filter((tag) => !tag.startsWith('safehit:shape'))) {
+    await pages.get(acme);
+    await cache.invalidate({ tags: [tag] });
+    expect(pages.getIfFresh(acme), tag).toBeUndefined();
+  }
 });

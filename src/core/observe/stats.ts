@@ -1,6 +1,3 @@
-import type { DefinitionCore } from '../core.js';
-import type { Engine } from '../engine.js';
-import type { Tenant } from '../memory/tenants.js';
 import { MISS_REASONS, type MissReason } from '../model/decision.js';
 import type { TierStatus } from '../tier.js';
 
@@ -71,15 +68,56 @@ export interface TenantStats {
   loads: number;
 }
 
+/** The running totals of all definitions of one name. `DefinitionStats` says what each means. */
+export class Counters {
+  freshHits = 0;
+  staleWhileRevalidateHits = 0;
+  staleIfErrorHits = 0;
+  sharedHits = 0;
+  hitBytes = 0;
+  missBytes = 0;
+  costSaved = 0;
+  misses = Object.fromEntries(MISS_REASONS.map((reason) => [reason, 0])) as Record<MissReason, number>;
+  bypasses = 0;
+  errors = 0;
+  forbidden = 0;
+  coalescedWaiters = 0;
+  originCalls = 0;
+  originMs = 0;
+  /** Loads begun for the cache, and the gaps that they were begun for. */
+  fillAttempts = 0;
+  fillEpisodes = 0;
+  refreshes = 0;
+  failedFills = 0;
+  fencedFills = 0;
+  rejectedFills = 0;
+  unknownOutcomes = 0;
+  evictions = 0;
+  admissionRejects = 0;
+  reclaimed = 0;
+  audited = 0;
+  auditMismatches = 0;
+  /** These describe the moment, so a reset leaves them. */
+  readonly now = { entries: 0, bytes: 0, loadsRunning: 0, loadsQueued: 0, waiters: 0 };
+
+  hit(bytes: number, cost: number): void {
+    this.hitBytes += bytes;
+    this.costSaved += cost;
+  }
+
+  reset(): void {
+    Object.assign(this, new Counters(), { now: this.now });
+  }
+}
+
 const rate = (part: number, whole: number): number => (whole === 0 ? 0 : part / whole);
 
-export function statsOf(cores: readonly DefinitionCore[]): DefinitionStats {
-  const sum = (figure: (core: DefinitionCore) => number): number => cores.reduce((all, core) => all + figure(core), 0);
-  const total = (name: Exclude<keyof DefinitionCore['counters'], 'misses'>): number =>
-    sum((core) => core.counters[name]);
-  const missed = (reason: MissReason): number => sum((core) => core.counters.misses[reason]);
+export function statsOf(all: readonly Counters[]): DefinitionStats {
+  const sum = (figure: (counters: Counters) => number): number => all.reduce((sum, one) => sum + figure(one), 0);
+  const total = (name: Exclude<keyof Counters, 'misses' | 'now' | 'hit' | 'reset'>): number => sum((one) => one[name]);
+  const missed = (reason: MissReason): number => sum((one) => one.misses[reason]);
   const missReasons = Object.fromEntries(MISS_REASONS.map((reason) => [reason, missed(reason)]));
-  const misses = MISS_REASONS.reduce((all, reason) => all + missReasons[reason], 0);
+  const misses = MISS_REASONS.reduce((sum, reason) => sum + missReasons[reason], 0);
   const staleHits = {
     staleWhileRevalidate: total('staleWhileRevalidateHits'),
     staleIfError: total('staleIfErrorHits'),
@@ -115,30 +153,15 @@ export function statsOf(cores: readonly DefinitionCore[]): DefinitionStats {
       mismatches: total('auditMismatches'),
       mismatchRate: rate(total('auditMismatches'), total('audited')),
     },
-    entries: sum((core) => core.shelf.entries),
-    bytes: sum((core) => core.shelf.bytes),
-    loadsRunning: sum((core) => core.gate.running),
-    loadsQueued: sum((core) => core.gate.queued),
-    waiters: sum((core) => core.waiters),
+    entries: sum(({ now }) => now.entries),
+    bytes: sum(({ now }) => now.bytes),
+    loadsRunning: sum(({ now }) => now.loadsRunning),
+    loadsQueued: sum(({ now }) => now.loadsQueued),
+    waiters: sum(({ now }) => now.waiters),
   };
 }
 
-export function cacheStats(engine: Engine): CacheStats {
-  const cores = [...engine.definitions.values()];
-  return {
-    ...statsOf(cores),
-    bytes: engine.memory.bytes,
-    definitions: Object.fromEntries(cores.map((core) => [core.name, statsOf([core])])),
-    tenants: engine.memory.tenants.size,
-    invalidations: engine.invalidations,
-    store: engine.tier && {
-      ...engine.tier.status(),
-      leaseHeld: engine.hasMemory ? engine.clock.now() < engine.trustedUntil : undefined,
-    },
-  };
-}
-
-export function tenantStats(tenant: Tenant | undefined): TenantStats {
+export function tenantStats(tenant: Omit<TenantStats, 'hitRate'> | undefined): TenantStats {
   const { entries = 0, bytes = 0, hits = 0, misses = 0, evictions = 0, loads = 0 } = tenant ?? {};
   return { entries, bytes, hits, misses, hitRate: rate(hits, hits + misses), evictions, loads };
 }

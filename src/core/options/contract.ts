@@ -1,16 +1,27 @@
-import { type DefinitionSeams, INTERNAL } from '../hooks.js';
-import type { LoadContext } from '../load/load-context.js';
+import { type DefinitionHooks, INTERNAL } from '../hooks.js';
 import { checkChoice, checkCount, checkFraction, checkOptionNames, checkType } from '../model/check.js';
 import { MAX_ORIGIN_LAG_MS } from '../model/log.js';
 import { type Args, type Field, SCOPE_FIELDS, Schema, type Scope } from '../model/schema.js';
 import { invalidOption, parseDuration } from '../model/units.js';
 import type { ValueMode } from '../values/values.js';
+import type { LoadContext } from './context.js';
 import type { DefinitionBehaviour, DefinitionKey } from './definition-options.js';
 
 export type AnyDefinitionOptions = DefinitionKey<Args, Scope, string, string> &
-  DefinitionBehaviour<Args, unknown, unknown> & { [INTERNAL]?: DefinitionSeams };
+  DefinitionBehaviour<Args, unknown, unknown> & { [INTERNAL]?: DefinitionHooks };
 
-const CALLBACKS = ['loadMany', 'tags', 'revisions', 'authorize', 'validate', 'bypass', 'isTransient', 'size'] as const;
+const CALLBACKS = [
+  'loadMany',
+  'keyOf',
+  'tags',
+  'revisions',
+  'revisionsMany',
+  'authorize',
+  'validate',
+  'bypass',
+  'isTransient',
+  'size',
+] as const;
 const ZERO_BY_DEFAULT = [
   'staleWhileRevalidate',
   'staleIfError',
@@ -46,7 +57,7 @@ export interface Contract
   readonly values: ValueMode;
   readonly shared: boolean;
   readonly audit: { readonly sample: number; readonly perSecond: number } | undefined;
-  readonly seams: DefinitionSeams;
+  readonly hooks: DefinitionHooks;
 }
 
 export function parseContract(options: AnyDefinitionOptions): Contract {
@@ -67,8 +78,10 @@ export function parseContract(options: AnyDefinitionOptions): Contract {
     schema,
     load: options.load,
     loadMany: options.loadMany,
+    keyOf: options.keyOf,
     tags: options.tags,
     revisions: options.revisions,
+    revisionsMany: options.revisionsMany,
     authorize: options.authorize,
     validate: options.validate,
     bypass: options.bypass,
@@ -92,11 +105,12 @@ export function parseContract(options: AnyDefinitionOptions): Contract {
     values: options[INTERNAL]?.owned ? 'reference' : values,
     shared: checkType(options.shared, 'boolean', at('shared')) ?? values !== 'reference',
     audit: options.audit === undefined ? undefined : parseAudit(options.audit, at('audit')),
-    seams: options[INTERNAL] ?? {},
+    hooks: options[INTERNAL] ?? {},
   };
   for (const option of ['loadTimeout', 'lease'] as const) {
     if (contract[option] === 0) throw invalidOption(at(option), 'longer than 0');
   }
+  if (contract.keyOf && !contract.loadMany) throw invalidOption(at('keyOf'), 'left out without loadMany');
   if (contract.originLag > MAX_ORIGIN_LAG_MS) throw invalidOption(at('originLag'), 'at most a minute');
   if (contract.shared && values === 'reference') {
     throw invalidOption(at('shared'), "false with values: 'reference', which cannot leave the process");

@@ -1,20 +1,29 @@
-import type { BatchContext, LoadContext } from '../load/load-context.js';
 import type { Revisions } from '../model/entry.js';
-import type { Scope } from '../model/schema.js';
+import type { Scope, ScopeId } from '../model/schema.js';
 import type { Duration } from '../model/units.js';
+import type { Frozen } from '../values/frozen.js';
 import type { ValueMode } from '../values/values.js';
-
-/** A tenant or principal. `7` and `'7'` differ when reading and are the same when invalidating. */
-export type ScopeId = string | number | bigint;
+import type { BatchContext, LoadContext } from './context.js';
 
 export type MaybePromise<T> = T | PromiseLike<T>;
+
+/** One for each key, in order; or a `Map` from the key's only field, or from an object of its fields. */
+export type Rows<V> = readonly V[] | ReadonlyMap<unknown, V>;
 
 /** Everything about a definition except the shape of its key. `A`: arguments, `V`: value, `C`: context. */
 export interface DefinitionBehaviour<A, V, C, Previous = unknown> {
   /** Reads the origin. It gets its own copy of the key fields, and nothing else may shape the value. */
   load: (args: A, ctx: LoadContext<C, Previous>) => MaybePromise<V>;
-  /** Loads what one `getMany` missed, in one call per scope. It returns the values in order. */
-  loadMany?: (argsList: NoInfer<A>[], ctx: BatchContext<NoInfer<C>>) => MaybePromise<readonly NoInfer<V>[]>;
+  /**
+   * Loads the misses of one tick, in one call per scope and context. A key with no row is `null`.
+   *
+   * @example
+   * loadMany: (list) => db.usersByIds(list.map(({ id }) => id)),
+   * keyOf: (user) => user.id,
+   */
+  loadMany?: (argsList: NoInfer<A>[], ctx: BatchContext<NoInfer<C>>) => MaybePromise<Rows<NoInfer<V>>>;
+  /** The key of a row that `loadMany` returned: the key's only field, or an object of its fields. Rows may then come in any order. */
+  keyOf?: (row: NonNullable<NoInfer<V>>) => unknown;
 
   /** How long a value is fresh, from the end of its load. */
   ttl: Duration;
@@ -35,6 +44,8 @@ export interface DefinitionBehaviour<A, V, C, Previous = unknown> {
   tags?: (args: NoInfer<A>) => readonly string[];
   /** What the authority holds now. Asked on every read, and again when a load ends. If it throws, so does the read. */
   revisions?: (args: NoInfer<A>, context: C) => MaybePromise<Revisions>;
+  /** `revisions` for all that one tick asks about, in one call per scope and context. It may stand in its place. */
+  revisionsMany?: (argsList: NoInfer<A>[], context: C) => MaybePromise<Rows<Revisions>>;
   /** Runs for every caller on every answer. Anything but `true` rejects the read with `SAFEHIT_FORBIDDEN`. */
   authorize?: (args: NoInfer<A>, value: NoInfer<V>, context: C) => MaybePromise<boolean>;
   /** Checks a loaded value other than `null` or `undefined`. `false`: returned but not stored. A throw fails the read. */
@@ -47,7 +58,7 @@ export interface DefinitionBehaviour<A, V, C, Previous = unknown> {
   /** Errors that would only repeat, to be cached in this process, each class for its own time. */
   stableErrors?: readonly { match: (error: unknown) => boolean; ttl: Duration }[];
 
-  /** How long a load may take; and, apart from that, how long it may wait for its turn. Default `'30s'`. */
+  /** How long a load may take, and how long it may wait for its turn. Also bounds `revisions` and `authorize`. Default `'30s'`. */
   loadTimeout?: Duration;
   /** A load that neither ends nor calls `ctx.renew()` in this time is taken over by a new one. Default: never. */
   lease?: Duration;
@@ -110,7 +121,7 @@ type KeyCheck<A, S extends Scope, K extends string> = string extends K | keyof A
 
 /** The part of a definition that makes its identity. */
 export interface DefinitionKey<A, S extends Scope, K extends string, R extends string> {
-  /** Unique in the cache: up to 128 letters, digits and `_ . : / -`. Invalidation addresses it across versions. */
+  /** Up to 128 letters, digits and `_ . : / -`. Invalidation addresses it across versions. */
   name: string;
   /** Change it when the value's shape changes. Default 1. */
   version?: number | string;
@@ -134,11 +145,14 @@ export type DefinitionOptions<
   Previous = unknown,
 > = DefinitionKey<A, S, K, R> & DefinitionBehaviour<A, V, C, Previous> & NoInfer<KeyCheck<A, S, K>>;
 
+/** What a caller gets for a loaded `V`. */
+export type Served<V, M extends ValueMode> = 'frozen' extends M ? Frozen<V> : V;
+
 /** The default for `resource`. */
 export type AllFields<K extends string> = FieldName<K>;
 
 export interface GetOptions<C = unknown> {
-  /** Stops this caller's wait. The load is aborted once nobody waits. */
+  /** Stops this caller's wait. A load that has reached the origin goes on, and is stored. */
   signal?: AbortSignal | undefined;
   /** This caller's deadline. At it, the read rejects with `SAFEHIT_TIMEOUT` or falls back on `staleIfError`. */
   timeout?: Duration | undefined;
@@ -154,11 +168,6 @@ export interface InvalidateOptions {
   /** `false` returns once the store has the invalidation, without waiting for the other processes. */
   wait?: boolean;
 }
-
-/** What `cache.invalidate` takes. With both `tags` and `tenant`, either is enough to cover an entry. */
-export type InvalidationTarget =
-  | { tags: readonly string[]; tenant?: ScopeId; principal?: never }
-  | { tenant: ScopeId; principal?: ScopeId; tags?: readonly string[] };
 
 export interface WarmOptions<C = unknown> extends Pick<GetOptions<C>, 'signal' | 'context'> {
   /** Loads begun per second. Default 100. */

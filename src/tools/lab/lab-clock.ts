@@ -65,11 +65,6 @@ export class LabClock implements Clock {
     return false;
   }
 
-  /** Runs the timers that the engine has just set with no delay. */
-  runImmediates(): void {
-    while (this.step(2 * this.tick + ENGINE_PHASE));
-  }
-
   /** Runs the deferred tasks, or else the next timer. Returns whether there was any. */
   step(last = Infinity): boolean {
     if (this.deferred.length > 0) {

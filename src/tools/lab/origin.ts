@@ -1,5 +1,5 @@
-import { isBackground } from '../../core/hooks.js';
-import type { LoadContext } from '../../core/load/load-context.js';
+import { isBackground } from '../../core/handles.js';
+import type { LoadContext } from '../../core/options/context.js';
 import { type Answer, type Asking, answerTo } from './answer.js';
 import { type LabClock, toResolution } from './lab-clock.js';
 import type { Plan } from './manifest/plan.js';

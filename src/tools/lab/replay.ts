@@ -81,10 +81,10 @@ export class Replay {
       const at = event.at - events[0].at + (config.sharedStore ? JOINING_MS : 0);
       if (clock.stepTowards(at, event.kind === 'request')) return true;
       this.played++;
+      const { calls } = this.origin;
       this.play(event);
-      if (config.sharedStore || event.kind !== 'request') return true;
-      // With no store, a read has its answer or its load when the call returns: only the news of it is yet to come.
-      clock.runImmediates();
+      // With no store, a read that starts no load is decided when the call returns: only the news of it is yet to come.
+      if (config.sharedStore || event.kind !== 'request' || this.origin.calls > calls) return true;
     }
     return true;
   }

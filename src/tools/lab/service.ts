@@ -3,14 +3,13 @@
 import { reconcile } from '../../adapters/postgres/reconcile.js';
 import { type RevisionEvents, revisionEvents } from '../../adapters/postgres/revision-events.js';
 import { type Cache, createCache } from '../../cache.js';
-import { coreOf } from '../../core/core.js';
-import { type DefinitionSeams, INTERNAL } from '../../core/hooks.js';
-import type { LoadContext } from '../../core/load/load-context.js';
-import { askRevisions } from '../../core/load/revisions.js';
+import { type DefinitionHooks, INTERNAL, internalOf, type ReadHooks } from '../../core/hooks.js';
 import type { Detailed } from '../../core/model/decision.js';
 import { type Entry, NO_DEPENDENCIES } from '../../core/model/entry.js';
+import type { LoadContext } from '../../core/options/context.js';
 import { POLICIES } from '../../core/policy/policies.js';
 import type { Capacity, Policy } from '../../core/policy/policy.js';
+import type { Reader } from '../../core/reader.js';
 import type { Store } from '../../core/tier.js';
 import type { Definition } from '../../definition.js';
 import { type Answer, type Asking, forgedAnswerTo, isIntact, type Question } from './answer.js';
@@ -25,6 +24,8 @@ const UNLIMITED = 2 ** 30;
 const NO_TIMEOUT_MS = 100 * DAY_MS;
 /** Stands in the key for a field that the config leaves out. */
 const OMITTED = '*';
+
+const CHECK_PAYLOAD: ReadHooks = { refuse: (answer) => !isIntact(answer as Answer) };
 
 interface Key {
   readonly tenant: string;
@@ -46,6 +47,7 @@ export class Service {
   readonly cache: Cache;
   readonly events: RevisionEvents<Pick<Key, 'tenant' | 'subject'>>;
   private readonly answers: Definition<Key, Answer, Asking, Pick<Key, 'tenant' | 'subject'>>;
+  private readonly entries: Reader['entries'];
   private readonly stores: boolean;
   private readonly omitted: ReadonlySet<string>;
   /** With `trustLastEvent`: the revision that the latest event to arrive gave each resource. */
@@ -67,8 +69,7 @@ export class Service {
       maxRefreshes: UNLIMITED,
       policy: (capacity) => this.makePolicy(capacity),
     });
-    const seams: DefinitionSeams = { shareLoads: config.singleflight, owned: store === undefined };
-    if (config.validatePayload) seams.verify = (answer) => isIntact(answer as Answer);
+    const hooks: DefinitionHooks = { shareLoads: config.singleflight, owned: store === undefined };
     const revisions = (_key: Key, { row }: Asking): number => this.heard.get(row) ?? row.current.revision;
     const load = (_key: Key, ctx: LoadContext<Asking>): Promise<Answer> => {
       if (!this.stores) ctx.noStore();
@@ -91,18 +92,20 @@ export class Service {
       // With nothing stored or shared there is nothing to guard, and the baseline must load once per request.
       ...(config.validateOnRead && (this.stores || config.singleflight) && { revisions }),
       ...(origin.leaseMs !== undefined && { lease: toDeadline(origin.leaseMs) }),
-      ...{ [INTERNAL]: seams },
+      ...{ [INTERNAL]: hooks },
     });
+    this.entries = internalOf<Reader>(this.answers, 'entries', 'The definition', 'cache.define()').entries;
     this.events = revisionEvents({ cache: this.cache, definition: this.answers });
   }
 
   read(asking: Asking): Promise<Detailed<Answer>> {
-    return this.answers.getDetailed(this.keyOf(asking.event, asking.truth), { context: asking });
+    const options = { context: asking, [INTERNAL]: this.config.validatePayload ? CHECK_PAYLOAD : undefined };
+    return this.answers.getDetailed(this.keyOf(asking.event, asking.truth), options);
   }
 
   /** Reads that are waiting for a load. */
   get waiters(): number {
-    return coreOf(this.answers, 'lab').waiters;
+    return this.entries.counters.now.waiters;
   }
 
   fellBack(): void {
@@ -112,8 +115,8 @@ export class Service {
   /** Writes a forged entry straight into memory, past the loader and the policy's admission. */
   poison(event: EventOf<'poison'>): void {
     if (!this.stores) return;
-    const core = coreOf(this.answers, 'lab');
-    const { engine, contract, shelf } = core;
+    const { entries } = this;
+    const { engine, contract, index, authority } = entries;
     const row = this.world.authority.row(event.resourceId);
     const parts = contract.schema.read({ ...this.keyOf(event, row.current) });
     const now = engine.clock.now();
@@ -128,16 +131,15 @@ export class Service {
       keepPrevious: 0,
       position: engine.log.position,
       resource: 0,
-      tags: core.declaredTags(parts),
-      revisions: askRevisions(core, parts, { row }) as string | undefined,
+      tags: entries.declaredTags(parts),
+      revisions: authority.ask(parts, { row }) as string | undefined,
       dependencies: NO_DEPENDENCIES,
       bytes: Math.max(1, row.current.resource.bytes),
       cost: row.current.resource.computeUnits,
       local: true,
     };
-    const partition = shelf.partition(parts);
     this.planting = true;
-    engine.memory.put(partition, parts, shelf.hash(partition, parts), entry, now);
+    engine.memory.put(index, parts, entry, now);
     this.planting = false;
   }
 

@@ -1,5 +1,6 @@
 import type { Cache } from '../../cache.js';
-import { type Engine, engineOf } from '../../core/engine.js';
+import { definitionsOf } from '../../core/definitions.js';
+import type { Engine } from '../../core/engine.js';
 import { checkCount, checkOptionNames } from '../../core/model/check.js';
 import { hashText } from '../../core/model/hash.js';
 import { invalidOption } from '../../core/model/units.js';
@@ -122,7 +123,7 @@ export function recordTrace(cache: Cache, options: TraceRecorderOptions = {}): T
   checkOptionNames(options, ['maxRequests'], 'recordTrace');
   const maxRequests = checkCount(options.maxRequests ?? REQUESTS.usual, 'recordTrace: maxRequests', REQUESTS.least);
   if (maxRequests > REQUESTS.most) throw invalidOption('recordTrace: maxRequests', `at most ${REQUESTS.most}`);
-  const recording = new Recording(engineOf(cache), maxRequests);
+  const recording = new Recording(definitionsOf(cache).engine, maxRequests);
   return {
     snapshot: () => recording.text(),
     stop() {

@@ -1,5 +1,5 @@
 // Binds an answer to the chunks in its prompt: cited or not, each shaped it.
-import { coreOf, dependOn } from '../../../core/port.js';
+import { DefinitionHandle } from '../../../core/port.js';
 import { type LoadContext, SafehitError } from '../../../index.js';
 import type { RequestArgs } from '../scope.js';
 import type { Inquiry, Passage } from './inquiry.js';
@@ -24,11 +24,9 @@ export const EVIDENCE = {
 };
 
 export function restOn(ctx: LoadContext<Inquiry>, definition: unknown, passages: readonly Passage[]): void {
-  const { name, contract } = coreOf(definition, 'defineRag');
   const evidence: Evidence = passages.map(({ chunk, hash }) => [chunk.id, hash]);
-  const parts = contract.schema.read({ ...ctx.context.who, request: JSON.stringify(evidence) });
-  const dependency = { definition: name, identity: contract.schema.identity(parts), revisions: 'true' };
-  dependOn(ctx, dependency);
+  const args = { ...ctx.context.who, request: JSON.stringify(evidence) };
+  new DefinitionHandle(definition, 'defineRag').addDependency(ctx, args, true);
 }
 
 async function examine(evidence: Evidence, inquiry: Inquiry): Promise<Inquiry['rejection']> {

@@ -1,9 +1,8 @@
 // Generations on the engine: one load for identical callers, who all hear it live if it streams.
 
-import { INTERNAL, ignore, type ReadSeams } from '../../../core/port.js';
+import { INTERNAL, ignore, type ReadHooks } from '../../../core/port.js';
 import type { Definition, LoadContext } from '../../../index.js';
 import type { RequestArgs, Who } from '../scope.js';
-import type { Stalls } from './stalls.js';
 import { COLLAPSED, decisionStatus, MISS } from './status.js';
 import type { Listener } from './streams.js';
 
@@ -23,7 +22,6 @@ export interface Recorded {
 
 /** A read's context: the means to make the call that the key is the digest of. */
 export interface Caller {
-  readonly who: Who;
   load(ctx: LoadContext): Promise<unknown>;
 }
 
@@ -46,14 +44,12 @@ export type Reply<Value, Live> = { readonly status: string } & (
 /** Resolves as soon as there is something to hand over. `onSaved` hears of an answer that this caller did not pay for. */
 export async function generate<Value extends Recorded, Live>(
   definition: AnswerDefinition,
-  stalls: Stalls,
   generation: Generation<Value>,
   onSaved: (tokens: Tokens) => void,
 ): Promise<Reply<Value, Live>> {
   const { who, request, signal } = generation;
   let paid = false;
   const context: Caller = {
-    who,
     async load(ctx) {
       paid = true;
       const value = await generation.load(ctx);
@@ -61,13 +57,9 @@ export async function generate<Value extends Recorded, Live>(
       return value;
     },
   };
-  const read = async (signal: AbortSignal | undefined, seams?: ReadSeams): Promise<Reply<Value, Live>> => {
-    const options = { signal, context, [INTERNAL]: seams };
-    const args = stalls.keyFor(who, request);
-    const decision = await definition.getDetailed(args, options).catch((error: unknown) => {
-      if (signal?.aborted) stalls.gaveUpOn([args]);
-      throw error;
-    });
+  const read = async (signal: AbortSignal | undefined, hooks?: ReadHooks): Promise<Reply<Value, Live>> => {
+    const options = { signal, context, [INTERNAL]: hooks };
+    const decision = await definition.getDetailed({ ...who, request }, options);
     const value = decision.value as Value;
     if (!paid && value !== undefined) onSaved(value.tokens);
     return { value, status: decisionStatus(decision, value?.flaw) };
@@ -79,16 +71,16 @@ export async function generate<Value extends Recorded, Live>(
   const leave = (reason: unknown): void => presence.abort(reason);
   const onAbort = (): void => leave(signal?.reason);
   signal?.addEventListener('abort', onAbort);
-  const seams: ReadSeams = {};
+  const hooks: ReadHooks = { hangUp: true };
   const heard = new Promise<Live>((resolve) => {
-    seams.onPartial = (live) => {
+    hooks.onPartial = (live) => {
       // What has been streamed cannot be taken back. If the guard turns the finished answer down, it is not stored,
       // and this read must not pay for a second one that nobody would see.
-      seams.load = false;
+      hooks.load = false;
       resolve(live as Live);
     };
   });
-  const done = read(presence.signal, seams).finally(() => signal?.removeEventListener('abort', onAbort));
+  const done = read(presence.signal, hooks).finally(() => signal?.removeEventListener('abort', onAbort));
   const listener = { signal, leave, settled: done.then(ignore, ignore) };
   return Promise.race([heard.then((live) => ({ live, listener, status: paid ? MISS : COLLAPSED })), done]);
 }

@@ -1,11 +1,9 @@
 // Embeddings on the engine: one entry per input, and one call to the provider for whatever a batch missed.
 
-import type { MaybePromise } from '../../../core/port.js';
-import type { Definition, Revisions } from '../../../index.js';
+import type { Definition } from '../../../index.js';
 import { digestOf } from '../digest.js';
 import type { RequestArgs, Who } from '../scope.js';
 import type { ModelBypassReason } from './options.js';
-import type { Stalls } from './stalls.js';
 import { HIT, MISS, PARTIAL } from './status.js';
 
 /** A text, or its token ids. */
@@ -47,17 +45,16 @@ class BatchFailure {
 /** One caller's batch. It is the context of its reads. */
 export class EmbeddingCall<Vector> {
   private readonly inputs = new Map<string, Input>();
-  private revisions: MaybePromise<Revisions> | undefined = undefined;
   private sent = 0;
   private tokens = 0;
 
   constructor(private readonly request: EmbeddingRequest<Vector>) {}
 
   /** The vectors, or why the caller must send its request as it stands. */
-  async run(definition: EmbeddingDefinition, stalls: Stalls): Promise<Embedded<Vector> | ModelBypassReason> {
+  async run(definition: EmbeddingDefinition): Promise<Embedded<Vector> | ModelBypassReason> {
     const { who, settings, inputs, signal } = this.request;
     const argsList = inputs.map((input) => {
-      const args = stalls.keyFor(who, digestOf([settings, input]));
+      const args = { ...who, request: digestOf([settings, input]) };
       this.inputs.set(args.request, input);
       return args;
     });
@@ -71,7 +68,6 @@ export class EmbeddingCall<Vector> {
         status: this.sent === 0 ? HIT : this.sent < this.inputs.size ? PARTIAL : MISS,
       };
     } catch (error) {
-      if (signal?.aborted) stalls.gaveUpOn(argsList);
       if (!(error instanceof BatchFailure)) throw error;
       // The input at fault may be one that this caller never sent.
       if (error.call !== this) return 'shared-batch-failed';
@@ -80,19 +76,12 @@ export class EmbeddingCall<Vector> {
     }
   }
 
-  /** The authority is asked once for all inputs, and once more after each call to the provider. */
-  askOnce(ask: (who: Who) => MaybePromise<Revisions>): MaybePromise<Revisions> {
-    this.revisions ??= ask(this.request.who);
-    return this.revisions;
-  }
-
   async load(argsList: readonly RequestArgs[], signal: AbortSignal): Promise<Stored<Vector>[]> {
     const inputs = argsList.map(({ request }) => this.inputs.get(request) as Input);
     const answer = await this.request.send(inputs, signal).catch((error: unknown) => {
       throw new BatchFailure(this, { error });
     });
     if (answer?.vectors.length !== inputs.length) throw new BatchFailure(this, 'unreadable');
-    this.revisions = undefined;
     this.sent += inputs.length;
     this.tokens += answer.tokens;
     // Providers count tokens per call, so each input gets a share by its length.

@@ -1,6 +1,14 @@
 // The two definitions behind `modelFetch` and `modelMiddleware`, and their savings.
 
-import { checkChoice, checkOptionNames, checkType, coreOf, invalidOption } from '../../../core/port.js';
+import {
+  checkChoice,
+  checkOptionNames,
+  checkType,
+  DefinitionHandle,
+  type DefinitionHooks,
+  INTERNAL,
+  invalidOption,
+} from '../../../core/port.js';
 import type { BatchContext, Cache, Clock, LoadContext, Scope } from '../../../index.js';
 import { checkWho, declare, type RequestArgs, type Who } from '../scope.js';
 import { type AnswerDefinition, type Caller, type Generation, generate, type Recorded, type Reply } from './answers.js';
@@ -12,7 +20,6 @@ import {
   type ModelCacheOptions,
   type ModelCacheStats,
 } from './options.js';
-import { Stalls } from './stalls.js';
 import { bypassStatus } from './status.js';
 
 /** Of the stored values and of the digests that name them. */
@@ -21,6 +28,9 @@ const FORMAT = 1;
 /** The SDK in front has its own deadlines, retries and backoff, and needs to see what the provider really said. */
 const LIMITS = { loadTimeout: '1h', maxLoads: 10_000, backoff: false } as const;
 
+/** A provider's connection can hang, and retries that joined that call would all time out. */
+const HOOKS = { [INTERNAL]: { transparent: true, takeOver: true } satisfies DefinitionHooks };
+
 type Embedder = EmbeddingCall<unknown>;
 
 export class ModelStore {
@@ -28,7 +38,6 @@ export class ModelStore {
   readonly clock: Clock;
   private readonly answers: AnswerDefinition;
   private readonly embeddings: EmbeddingDefinition;
-  private readonly stalls: { readonly answers: Stalls; readonly embeddings: Stalls };
   private readonly saved = { input: 0, output: 0, embedding: 0 };
   private readonly bypasses: ModelCacheStats['bypasses'] = {};
 
@@ -45,33 +54,33 @@ export class ModelStore {
     const revisions = checkType(options.revisions, 'function', `${where}: revisions`);
     const tagsOf = checkType(options.tags, 'function', `${where}: tags`);
     const tags = tagsOf && (({ request, ...who }: RequestArgs) => tagsOf(who));
-    const common = { version: FORMAT, scope, ttl, shared, tags, values: 'copy', ...LIMITS } as const;
+    const common = { version: FORMAT, scope, ttl, shared, tags, values: 'copy', ...LIMITS, ...HOOKS } as const;
     this.answers = declare(cache, {
       ...common,
       name,
       load: (_args: RequestArgs, ctx: LoadContext<Caller>) => ctx.context.load(ctx),
-      revisions: revisions && ((_args, caller) => revisions(caller.who)),
+      revisions: revisions && (({ request, ...who }) => revisions(who)),
     });
     this.embeddings = declare(cache, {
       ...common,
       name: `${name}:embeddings`,
       load: async (args: RequestArgs, ctx: LoadContext<Embedder>) => (await ctx.context.load([args], ctx.signal))[0],
       loadMany: (argsList: RequestArgs[], ctx: BatchContext<Embedder>) => ctx.context.load(argsList, ctx.signal),
-      revisions: revisions && ((_args, call) => call.askOnce(revisions)),
+      revisionsMany:
+        revisions && (async ([{ request, ...who }, ...rest]) => Array(1 + rest.length).fill(await revisions(who))),
     });
-    this.stalls = { answers: new Stalls(this.answers), embeddings: new Stalls(this.embeddings) };
-    this.clock = coreOf(this.answers, where).engine.clock;
+    this.clock = new DefinitionHandle(this.answers, where).cache.clock;
   }
 
   generate<Value extends Recorded, Live>(generation: Generation<Value>): Promise<Reply<Value, Live>> {
-    return generate(this.answers, this.stalls.answers, generation, ({ input, output }) => {
+    return generate(this.answers, generation, ({ input, output }) => {
       this.saved.input += input;
       this.saved.output += output;
     });
   }
 
   async embed<Vector>(request: EmbeddingRequest<Vector>): Promise<Embedded<Vector> | ModelBypassReason> {
-    const embedded = await new EmbeddingCall(request).run(this.embeddings, this.stalls.embeddings);
+    const embedded = await new EmbeddingCall(request).run(this.embeddings);
     if (typeof embedded !== 'string') this.saved.embedding += embedded.tokensSaved;
     return embedded;
   }
@@ -79,7 +88,7 @@ export class ModelStore {
   /** Makes the call untouched. It still passes through the engine, so that decisions and metrics show it. */
   async bypass<T>(who: Who, reason: ModelBypassReason, call: () => PromiseLike<T>): Promise<[T, status: string]> {
     this.bypasses[reason] = (this.bypasses[reason] ?? 0) + 1;
-    const context = { who, load: async () => call() };
+    const context = { load: async () => call() };
     const result = await this.answers.get({ ...who, request: reason }, { bypass: true, context });
     return [result as T, bypassStatus(reason)];
   }
@@ -95,8 +104,7 @@ export class ModelStore {
         embeddings: embeddings.stats(),
       }),
       async invalidateAll(target, options) {
-        const tagsOf = (definition: unknown) =>
-          coreOf(definition, 'invalidateAll').shelf.implied.toInvalidateAll(target);
+        const tagsOf = (definition: unknown) => new DefinitionHandle(definition, 'invalidateAll').tagsOfAll(target);
         return cache.invalidate({ tags: [answers, embeddings].flatMap(tagsOf) }, options);
       },
     };

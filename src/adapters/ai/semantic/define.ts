@@ -3,12 +3,13 @@ import {
   type AnyDefinitionOptions,
   type Args,
   type ArgsOf,
-  coreOf,
-  type DefinitionSeams,
-  engineOf,
+  cacheHandle,
+  DefinitionHandle,
+  type DefinitionHooks,
   INTERNAL,
   invalidOption,
   type ResourceOf,
+  type Served,
 } from '../../../core/port.js';
 import type {
   Cache,
@@ -18,6 +19,7 @@ import type {
   Detailed,
   GetOptions,
   Scope,
+  ValueMode,
 } from '../../../index.js';
 import type { SemanticDecision, SemanticStats } from './decision.js';
 import { MOST_CHARACTERS } from './language/reading.js';
@@ -79,32 +81,33 @@ export function defineSemantic<
   F extends K,
   R extends string = Exclude<AllFields<K>, F>,
   C = unknown,
+  M extends ValueMode = 'frozen',
 >(
   cache: Cache,
-  options: DefinitionOptions<A, V, C, S, K, R> & { semantic: SemanticOptions<NoInfer<A>, NoInfer<V>, F> },
-): SemanticDefinition<ArgsOf<A, S, K>, V, C, ResourceOf<ArgsOf<A, S, K>, R>>;
+  options: DefinitionOptions<A, V, C, S, K, R> & { semantic: SemanticOptions<NoInfer<A>, NoInfer<V>, F>; values?: M },
+): SemanticDefinition<ArgsOf<A, S, K>, Served<V, M>, C, ResourceOf<ArgsOf<A, S, K>, R>>;
 export function defineSemantic(cache: Cache, options: object): unknown {
   const { semantic, ...rest } = { ...options } as AnyDefinitionOptions & { semantic: SemanticOptions };
   const where = `defineSemantic('${rest.name}')`;
-  if (!engineOf(cache).hasMemory)
+  if (!cacheHandle(cache).hasMemory)
     throw invalidOption(`${where}: the cache`, 'one with memory, where neighbours are sought');
   const settings = parseSemanticOptions(semantic, rest.key, where);
-  const seams: DefinitionSeams = {
+  const hooks: DefinitionHooks = {
     // After a fallback nobody would look at the vector, so none is paid for.
     onStore: (args, entry) => (reuse.fallback ? reuse.questions.drop(args) : reuse.questions.store(args, entry)),
     onDrop: (args) => reuse.questions.drop(args),
     extraBytes: (args) => indexBytes(args[settings.field], settings),
   };
   const define = cache.define as unknown as (options: AnyDefinitionOptions) => Definition<Args, unknown>;
-  const exact = define({ ...rest, resource: resourceOf(rest, settings.field, where), [INTERNAL]: seams });
-  const core = coreOf(exact, where);
-  const reuse: Reuse = new Reuse(exact, core, settings);
+  const exact = define({ ...rest, resource: resourceOf(rest, settings.field, where), [INTERNAL]: hooks });
+  const handle = new DefinitionHandle(exact, where);
+  const reuse: Reuse = new Reuse(exact, handle, settings);
 
   const definition: SemanticDefinition<Args, unknown> = {
     name: exact.name,
     exact,
     async get(args: Args, read?: GetOptions) {
-      const isOwn = reuse.hasOwnAnswer(core.contract.schema.read(args));
+      const isOwn = reuse.hasOwnAnswer(handle.contract.schema.read(args));
       return isOwn ? await exact.get(args, read) : (await reuse.read(args, read)).value;
     },
     getDetailed: (args, read) => reuse.read(args, read),

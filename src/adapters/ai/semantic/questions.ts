@@ -1,14 +1,6 @@
 import { createHash } from 'node:crypto';
 import { inspect } from 'node:util';
-import {
-  type Args,
-  canonical,
-  type DefinitionCore,
-  type Entry,
-  NEVER,
-  type Parts,
-  toPart,
-} from '../../../core/port.js';
+import { type Args, canonical, type DefinitionHandle, type Entry, type Parts, toPart } from '../../../core/port.js';
 import { EMBED_BATCH } from './embedder.js';
 import type { Encoder } from './encoder.js';
 import { whyIneligible } from './language/reading.js';
@@ -46,7 +38,7 @@ export class Questions {
   embedding: Promise<void> | undefined;
 
   constructor(
-    private readonly core: DefinitionCore,
+    private readonly handle: DefinitionHandle,
     private readonly settings: SemanticSettings,
     /** `undefined` for the built-in embedder, which needs no waiting. */
     private readonly encoder: Encoder | undefined,
@@ -58,7 +50,7 @@ export class Questions {
 
   /** Equal exactly when all but the question is: scope, other key fields, revisions, and the tags that these give. */
   keyOf(args: Args, revisions: string | undefined): string {
-    const tags = this.core.contract.tags?.(args) ?? [];
+    const tags = this.handle.contract.tags?.(args) ?? [];
     const others = this.partsOf({ ...args, [this.settings.field]: undefined });
     return canonical([others, revisions, tags], Number.POSITIVE_INFINITY);
   }
@@ -72,10 +64,8 @@ export class Questions {
   }
 
   /** Whether its entry is fresh and no invalidation covers it. Serving it takes the engine's whole guard. */
-  isCurrent({ parts }: Cached, now: number): boolean {
-    const { core } = this;
-    const entry = core.engine.memory.peek(core.shelf, parts);
-    return entry !== undefined && now < entry.freshUntil && core.staleSince(undefined, parts, entry) === NEVER;
+  isCurrent({ parts }: Cached): boolean {
+    return this.handle.isFresh(parts);
   }
 
   /** A question's vector, shared between the reads that ask it. Each must call `giveBack`. */
@@ -102,7 +92,7 @@ export class Questions {
 
   /** The engine stored an entry. It must not throw. */
   store(args: Args, entry: Readonly<Entry>): void {
-    const { schema } = this.core.contract;
+    const { schema } = this.handle.contract;
     const parts = this.partsOf(args);
     const identity = schema.identity(parts);
     const text = args[this.settings.field];
@@ -125,11 +115,11 @@ export class Questions {
   }
 
   drop(args: Args): void {
-    this.forget(this.core.contract.schema.identity(this.partsOf(args)));
+    this.forget(this.handle.contract.schema.identity(this.partsOf(args)));
   }
 
   remove({ parts }: Cached): void {
-    this.forget(this.core.contract.schema.identity(parts));
+    this.forget(this.handle.contract.schema.identity(parts));
   }
 
   clear(): void {
@@ -137,13 +127,13 @@ export class Questions {
   }
 
   private partsOf(args: Args): Parts {
-    return this.core.contract.schema.fields.map(({ name }) => toPart(args[name]));
+    return this.handle.contract.schema.fields.map(({ name }) => toPart(args[name]));
   }
 
   private answerOf(entry: Readonly<Entry>): string {
     const { answerKey } = this.settings;
     // The stored form, because a registered class may keep its state where `inspect` cannot see it.
-    const key = answerKey === undefined ? entry.value : answerKey(this.core.handOut(entry) as object);
+    const key = answerKey === undefined ? entry.value : answerKey(this.handle.handOut(entry) as object);
     // A missing key must not make all such answers agree.
     if (key === undefined || key === null) throw new TypeError('answerKey returned nothing');
     return createHash('sha256').update(inspect(key, IN_FULL)).digest('base64');
@@ -173,7 +163,7 @@ export class Questions {
     do {
       const batch: [string, Omit<Cached, 'vector'>][] = [];
       for (const waiting of this.unembedded) if (batch.push(waiting) === EMBED_BATCH) break;
-      if (batch.length === 0 || !this.core.engine.isOpen) break;
+      if (batch.length === 0 || !this.handle.cache.isOpen) break;
       const vectors = await this.encoder?.encode(batch.map(([, { text }]) => text)).catch(() => undefined);
       for (const [at, [identity, question]] of batch.entries()) {
         // It may have been dropped or replaced meanwhile.
@@ -190,7 +180,7 @@ export class Questions {
     this.graphsAskedFor = true;
     void loadGraphs().then((graphs) => {
       this.graphs = graphs;
-      const advice = `${this.core.name}: a partition has grown too large to scan quickly. Install usearch to index it.`;
+      const advice = `${this.handle.contract.schema.name}: a partition has grown too large to scan quickly. Install usearch to index it.`;
       if (graphs === undefined) process.emitWarning(advice, { code: 'SAFEHIT_SLOW_SCAN' });
     });
     return undefined;

@@ -3,14 +3,13 @@ import {
   canonical,
   checkGetOptions,
   Deadline,
-  type DefinitionCore,
+  type DefinitionHandle,
   INTERNAL,
   ignore,
   type Parts,
   timeoutMs,
-  Waiter,
 } from '../../../core/port.js';
-import type { Definition, Detailed, GetOptions } from '../../../index.js';
+import { type Definition, type Detailed, type GetOptions, SafehitError } from '../../../index.js';
 import type { SemanticDecision, SemanticMissReason, SemanticStats } from './decision.js';
 import { Encoder } from './encoder.js';
 import { decide } from './gate/gate.js';
@@ -46,26 +45,26 @@ export class Reuse {
 
   constructor(
     private readonly exact: Definition<Args, unknown>,
-    private readonly core: DefinitionCore,
+    private readonly handle: DefinitionHandle,
     private readonly settings: SemanticSettings,
   ) {
     const { embedder, calibration } = settings;
     const onChanged = (): void => this.fallBack('embedder-changed');
     if (embedder !== 'lexical')
-      this.encoder = new Encoder(embedder, calibration.embedder, core.engine.clock, onChanged);
-    this.questions = new Questions(core, settings, this.encoder);
+      this.encoder = new Encoder(embedder, calibration.embedder, handle.cache.clock, onChanged);
+    this.questions = new Questions(handle, settings, this.encoder);
     this.monitor = new Monitor(calibration.budget);
   }
 
   /** A question whose own entry has expired or was invalidated is loaded again, not handed a neighbour's. */
   hasOwnAnswer(parts: Parts): boolean {
-    return this.core.shelf.find(parts) !== undefined || this.core.fills.find(parts) !== undefined;
+    return this.handle.knows(parts);
   }
 
   async read(given: Args, options: GetOptions = {}): Promise<Answer> {
     checkGetOptions(options);
-    const { schema } = this.core.contract;
-    const { clock } = this.core.engine;
+    const { schema } = this.handle.contract;
+    const { clock } = this.handle.cache;
     const load = async (semantic: SemanticDecision, timely = options): Promise<Answer> => {
       if (semantic.outcome === 'miss') {
         this.counts.misses++;
@@ -134,24 +133,29 @@ export class Reuse {
 
   private async waitFor(pending: Promise<Vector>, { signal, timeout }: GetOptions): Promise<Vector | Miss> {
     if (this.encoder === undefined) return pending;
-    const waiter = new Waiter(this.core, signal, Math.min(EMBEDDING_WAIT_MS, Number(timeout ?? Infinity) / 2));
+    const deadline = this.deadline(Math.min(EMBEDDING_WAIT_MS, Number(timeout ?? Infinity) / 2), signal);
     try {
-      return await waiter.race(pending);
+      return await deadline.race(pending);
     } catch (error) {
       return { ...miss(this.fallback ?? 'embedder-failed'), error };
     } finally {
-      waiter.dispose();
+      deadline.dispose();
     }
+  }
+
+  private deadline(ms: number, signal: AbortSignal | undefined): Deadline {
+    const { cache, contract } = this.handle;
+    const overdue = () => new SafehitError('SAFEHIT_TIMEOUT', `${contract.schema.name}: no answer within ${ms} ms.`);
+    return new Deadline(cache.clock, ms, overdue, signal);
   }
 
   private choose(key: string, question: { text: string; vector: Vector }): Chosen | Miss {
     const partition = this.questions.partition(key);
     if (partition === undefined) return miss('no-neighbour');
-    const now = this.core.engine.clock.now();
     const outdated: Cached[] = [];
     let seen = 0;
     const chosen = decide(this.settings.calibration.tiers, partition, question, (member) => {
-      const isCurrent = this.questions.isCurrent(member, now);
+      const isCurrent = this.questions.isCurrent(member);
       seen++;
       if (!isCurrent) outdated.push(member);
       return isCurrent;
@@ -165,9 +169,9 @@ export class Reuse {
 
   /** The engine checks the neighbour's entry as it would for its own question. The value must also suit this one. */
   private async serve({ member, similarity }: Chosen, args: Args, options: GetOptions): Promise<Answer | Miss> {
-    const { schema, authorize, validate } = this.core.contract;
+    const { schema, authorize, validate } = this.handle.contract;
     const neighbour = schema.args(member.parts);
-    const waiter = new Waiter(this.core, options.signal, options.timeout as number | undefined);
+    const deadline = this.deadline(Number(options.timeout ?? this.handle.contract.loadTimeout), options.signal);
     try {
       const read = await this.exact.getDetailed(neighbour, withoutLoad(options));
       const { value } = read;
@@ -176,7 +180,7 @@ export class Reuse {
         isFresh &&
         validate?.(value as object, args) !== false &&
         (authorize === undefined ||
-          (await waiter.race(Promise.resolve(authorize(args, value, options.context)))) === true);
+          (await deadline.race(Promise.resolve(authorize(args, value, options.context)))) === true);
       if (this.fallback !== undefined) return miss(this.fallback);
       // A reload may have replaced the answer that the gate chose, or the revisions that it was chosen under.
       if (!suits || !this.questions.has(member)) return miss('neighbour-refused');
@@ -186,7 +190,7 @@ export class Reuse {
     } catch (error) {
       return { ...miss('neighbour-refused'), error };
     } finally {
-      waiter.dispose();
+      deadline.dispose();
     }
   }
 
@@ -210,7 +214,7 @@ export class Reuse {
 
   /** A judge that always throws or hangs must not leave the budget unwatched, so either counts as a no. */
   private verdictOn(check: { args: Args; served: unknown; fresh: unknown }): Promise<unknown> {
-    const deadline = new Deadline(this.core.engine.clock, JUDGE_WAIT_MS, ignore, undefined, 'background');
+    const deadline = new Deadline(this.handle.cache.clock, JUDGE_WAIT_MS, ignore, undefined, 'background');
     return deadline.within((async () => this.settings.judge?.(check))()).catch(() => false);
   }
 
@@ -218,7 +222,7 @@ export class Reuse {
     if (reason === 'embedder-changed') this.questions.clear();
     if (this.fallback !== undefined) return;
     this.fallback = reason;
-    const message = `${this.core.name}: semantic reuse is off (${reason}); questions are matched exactly.`;
+    const message = `${this.handle.contract.schema.name}: semantic reuse is off (${reason}); questions are matched exactly.`;
     const { onFallback = () => process.emitWarning(message, { code: 'SAFEHIT_SEMANTIC_FALLBACK' }) } = this.settings;
     void (async () => onFallback(reason))().catch(() => undefined);
   }

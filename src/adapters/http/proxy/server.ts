@@ -1,7 +1,7 @@
 import { once } from 'node:events';
 import { createServer, type IncomingMessage, type Server, type ServerResponse } from 'node:http';
 import type { AddressInfo, Socket } from 'node:net';
-import { cacheStatus, engineOf, impliedTag } from '../../../core/port.js';
+import { cacheHandle, cacheStatus, impliedTag } from '../../../core/port.js';
 import type { Cache } from '../../../index.js';
 import { discard } from '../body.js';
 import { requestOf, send } from '../node/messages.js';
@@ -71,7 +71,7 @@ export class ProxyServer {
 
   /** Takes no new connections, and cuts those that are still busy after `graceMs`. */
   async drain(graceMs: number): Promise<void> {
-    const { clock } = engineOf(this.cache);
+    const { clock } = cacheHandle(this.cache);
     const deadline = clock.now() + graceMs;
     const poll = (): void => {
       this.server.closeIdleConnections();

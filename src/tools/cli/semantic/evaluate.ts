@@ -19,7 +19,7 @@ import {
 import { upperBound } from '../../../adapters/ai/semantic/gate/binomial.js';
 import { MOST_CHARACTERS } from '../../../adapters/ai/semantic/language/reading.js';
 import { type Cache, createCache } from '../../../cache.js';
-import type { LoadContext } from '../../../core/load/load-context.js';
+import type { LoadContext } from '../../../core/options/context.js';
 
 export interface Evaluation {
   /** Hits over queries. */

@@ -1,0 +1,236 @@
+import type { Engine } from './engine.js';
+import type { ReadHooks } from './hooks.js';
+import { andThen, type Maybe } from './maybe.js';
+import type { Index } from './memory/definition-index.js';
+import type { MissReason, NotStoredReason, Verdict } from './model/decision.js';
+import type { Entry, Freshness, Stamp } from './model/entry.js';
+import { SafehitError } from './model/errors.js';
+import { mayServe, mayStore, type Trust } from './model/guard.js';
+import { NEVER } from './model/log.js';
+import type { Parts } from './model/part.js';
+import { checkTags, MAX_TAGS_PER_ENTRY, NO_TAGS, type TagId } from './model/tags.js';
+import type { Counters } from './observe/stats.js';
+import type { Contract } from './options/contract.js';
+import { Authority } from './revisions.js';
+import type { SharedKey, SharedRead, SharedTier } from './tier.js';
+
+/** What a read asks of the stored entries. */
+export interface Query {
+  readonly parts: Parts;
+  readonly hooks: ReadHooks | undefined;
+  /** An outer value cannot say that a part of it is stale or unconfirmed, so `ctx.get` takes neither. */
+  readonly freshOnly: boolean;
+  /** The origin has just failed with an error known to be transient. */
+  readonly originDown: boolean;
+  /** Asks the authorities behind an entry's nested reads. */
+  confirm(entry: Entry): Maybe<boolean>;
+}
+
+interface Seen {
+  /** What the authority said. */
+  readonly revisions: string | undefined;
+  /** What the shared tier held, if the read looked. */
+  readonly sighted?: SharedRead;
+  /** For the loader, which is shown it only if no hard invalidation covers it. */
+  readonly previous?: Entry | undefined;
+}
+
+export interface Found extends Seen {
+  readonly found: true;
+  readonly entry: Entry;
+  readonly verdict: Exclude<Verdict, { outcome: 'miss' }>;
+  readonly layer: 'memory' | 'redis';
+  readonly now: number;
+}
+
+export interface Missed extends Seen {
+  readonly found: false;
+  /** The first thing found wrong. */
+  readonly reason: MissReason;
+  /** The last entry that the guard turned down. */
+  readonly refused?: Entry | undefined;
+}
+
+export type Lookup = Found | Missed;
+
+export const COLD: Missed = { found: false, reason: 'cold', revisions: undefined };
+
+/** One definition's stored entries, in memory and in the shared tier. It gathers the facts on which the guard decides. */
+export class Entries {
+  readonly name: string;
+  readonly index: Index;
+  readonly authority: Authority;
+  private readonly warned = new Set<string>();
+
+  constructor(
+    readonly engine: Engine,
+    readonly contract: Contract,
+    readonly counters: Counters,
+  ) {
+    this.name = contract.schema.name;
+    this.index = engine.memory.open(contract, counters, engine.tagId);
+    this.authority = new Authority(contract, engine.clock);
+  }
+
+  /** The tier that holds this definition's values, if any does. */
+  get tier(): SharedTier | undefined {
+    return this.contract.shared && this.engine.isOpen ? this.engine.tier : undefined;
+  }
+
+  findInMemory(query: Query, revisions: string | undefined): Maybe<Lookup> {
+    const cold = revisions === undefined ? COLD : { ...COLD, revisions };
+    const entry = this.engine.memory.get(this.index, query.parts);
+    return entry === undefined ? cold : this.consider(query, entry, cold, undefined);
+  }
+
+  async findInTier(tier: SharedTier, query: Query, missed: Missed): Promise<Lookup> {
+    const sighted = await tier.read(this.sharedKey(query.parts));
+    if (sighted.found) return this.consider(query, sighted.entry, missed, sighted);
+    const reason = sighted.reason === 'unavailable' ? 'store-unavailable' : sighted.reason;
+    return { ...missed, sighted, reason: missed.reason === 'cold' ? reason : missed.reason };
+  }
+
+  /** `mayServe`, for something whose revisions are not in question. */
+  judge(parts: Parts, stamp: Stamp, freshness: Freshness, trust: Trust, now: number): Verdict {
+    const staleSince = this.staleSince(parts, stamp);
+    return mayServe(freshness, { now, revisionsMatch: true, staleSince, trust, originDown: false });
+  }
+
+  /** `mayStore`, for a load that may have read what the origin held `lagMs` before it started. */
+  objection(
+    parts: Parts,
+    entry: Entry,
+    load: { readonly startedAt: number; readonly lagMs: number },
+    superseded: boolean,
+    now: number,
+  ): NotStoredReason | undefined {
+    const { engine } = this;
+    const staleSince = this.staleSince(parts, entry);
+    const laggingSince =
+      load.lagMs === 0
+        ? NEVER
+        : this.staleSince(parts, { ...entry, position: engine.log.positionAt(load.startedAt - load.lagMs) });
+    const verdict = mayStore({ staleSince, laggingSince, trust: engine.trustForLoads(now), superseded });
+    return verdict === true ? undefined : verdict;
+  }
+
+  /** What the invalidation log says: `GONE`, `NEVER`, or since when it is stale. */
+  staleSince(parts: Parts, stamp: Stamp): number {
+    const { log } = this.engine;
+    if (stamp.position === log.position) return NEVER;
+    return log.entryStaleSince(this.impliedTags(parts), this.resourceOf(parts, stamp), stamp.tags, stamp.position);
+  }
+
+  resourceOf(parts: Parts, stamp: Stamp): TagId {
+    stamp.resource ||= this.index.resourceTag(parts);
+    return stamp.resource;
+  }
+
+  /** The definition's and the tenant's. */
+  impliedTags(parts: Parts): readonly TagId[] {
+    return this.index.partition(parts).tags;
+  }
+
+  /** The other tags that follow from the identity, apart from the resource's. */
+  declaredTags(parts: Parts): readonly TagId[] {
+    const { implied } = this.index;
+    if (this.contract.tags === undefined && !implied.hasOwn) return NO_TAGS;
+    return this.askTags(parts).concat(implied.own(parts)).map(this.engine.tagId);
+  }
+
+  /** All that follow from the identity, as text. */
+  tagTexts(parts: Parts): string[] {
+    return [...this.index.implied.all(parts), ...this.askTags(parts)];
+  }
+
+  sharedKey(parts: Parts): SharedKey {
+    const { schema, values, originLag } = this.contract;
+    return {
+      identity: schema.identity(parts),
+      impliedTags: this.impliedTags(parts),
+      mode: values,
+      originLagMs: originLag,
+    };
+  }
+
+  /** From when a hit starts a refresh. */
+  refreshAt({ freshUntil, storedAt }: Entry): number {
+    return freshUntil - Math.min(this.contract.earlyRefresh, Math.max(0, freshUntil - storedAt) / 2);
+  }
+
+  handOut(entry: Entry): unknown {
+    return entry.copy ? this.engine.values.handOut(entry.value) : entry.value;
+  }
+
+  weigh(entry: Entry, parts: Parts, valueBytes: number): number {
+    const { size, schema, hooks } = this.contract;
+    const extra = hooks.extraBytes === undefined ? 0 : hooks.extraBytes(schema.args(parts));
+    if (size === undefined || entry.kind === 'error') {
+      return Math.ceil(valueBytes + extra) + this.index.bookkeepingBytes(entry, parts);
+    }
+    const bytes = size(this.handOut(entry));
+    if (Number.isFinite(bytes) && bytes >= 0) return Math.max(1, Math.ceil(bytes + extra));
+    throw new SafehitError('SAFEHIT_INVALID_RESULT', `${this.name}: size must return a number of bytes from 0 up.`);
+  }
+
+  /** Copies an entry from the shared tier into memory, with the age that it has. */
+  adopt(parts: Parts, entry: Entry, now: number): void {
+    const { engine, index } = this;
+    if (engine.trust(now) !== 'held') return;
+    engine.memory.policy.miss(index.hash(index.partition(parts), parts));
+    engine.memory.put(index, parts, { ...entry, bytes: this.weigh(entry, parts, entry.bytes) }, now);
+  }
+
+  /** Once for each definition and code. Without it, the only sign would be a cache that never hits. */
+  warn(code: string, message: string): void {
+    if (!this.warned.has(code)) process.emitWarning(message, { code });
+    this.warned.add(code);
+  }
+
+  private askTags(parts: Parts): readonly string[] {
+    const { tags, schema } = this.contract;
+    const declared = tags === undefined ? [] : tags(schema.args(parts));
+    checkTags(declared, MAX_TAGS_PER_ENTRY, `${this.name}: tags`);
+    return declared;
+  }
+
+  private consider(query: Query, entry: Entry, missed: Missed, sighted: SharedRead | undefined): Maybe<Lookup> {
+    if (query.hooks?.refuse?.(entry.value)) return turnDown(missed, entry, 'corrupt', sighted);
+    const sameRevisions = entry.revisions === missed.revisions;
+    if (!sameRevisions || entry.dependencies.length === 0)
+      return this.decide(query, entry, missed, sighted, sameRevisions);
+    return andThen(query.confirm(entry), (held) => this.decide(query, entry, missed, sighted, held));
+  }
+
+  private decide(
+    { parts, hooks, freshOnly, originDown }: Query,
+    entry: Entry,
+    missed: Missed,
+    sighted: SharedRead | undefined,
+    revisionsMatch: boolean,
+  ): Lookup {
+    const now = this.engine.clock.now();
+    // The tier vouches for its entry as of a moment after this read began, with or without a lease.
+    const trust = sighted ? 'held' : this.engine.trust(now, freshOnly ? 0 : this.contract.serveDisconnected);
+    const staleSince = this.staleSince(parts, entry);
+    const verdict = mayServe(hooks?.freshness?.(entry, now) ?? entry, {
+      now,
+      revisionsMatch,
+      staleSince,
+      trust,
+      originDown,
+    });
+    if (verdict.outcome === 'miss') return turnDown(missed, entry, verdict.reason, sighted);
+    if (freshOnly && verdict.outcome !== 'fresh') return turnDown(missed, entry, 'expired', sighted);
+    const previous = verdict.reason === 'disconnected' ? undefined : entry;
+    const layer = sighted ? 'redis' : 'memory';
+    return { found: true, entry, verdict, layer, now, revisions: missed.revisions, sighted, previous };
+  }
+}
+
+function turnDown(missed: Missed, refused: Entry, reason: MissReason, sighted: SharedRead | undefined): Missed {
+  const outlived = reason === 'expired' || reason === 'invalidated';
+  const previous = outlived && refused.storedAt >= (missed.previous?.storedAt ?? -Infinity) ? refused : missed.previous;
+  const first = missed.reason === 'cold' ? reason : missed.reason;
+  return { found: false, reason: first, revisions: missed.revisions, refused, previous, sighted };
+}

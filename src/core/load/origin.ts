@@ -1,0 +1,372 @@
+import { AsyncResource } from 'node:async_hooks';
+import { Batch, matchRows } from '../batch.js';
+import type { Timer } from '../clock.js';
+import type { Entries } from '../entries.js';
+import type { Tenant } from '../memory/tenants.js';
+import { classify } from '../model/error-class.js';
+import { SafehitError } from '../model/errors.js';
+import { type LoadScope, runInScope } from '../scope.js';
+import { Backoff } from './backoff.js';
+import { batchContextFor, contextFor } from './context.js';
+import { type Applicant, Permit, Semaphore } from './limiter.js';
+import type { Awaitable, Load, LoadCall, LoadRequest } from './load.js';
+
+const SETTLED = Promise.resolve();
+const tenantSemaphores = new WeakMap<Tenant, Semaphore>();
+
+/** A flight, as the call that loads it sees it. */
+export interface Member {
+  readonly request: LoadRequest;
+  readonly tenant: Tenant;
+  readonly hasEnded: boolean;
+  readonly waiters: number;
+  /** A loader is waiting for it. */
+  readonly needed: boolean;
+  /** The last of its waiters' deadlines. */
+  readonly deadline: number;
+  /** When it will have waited too long for its turn, if it has had to wait. */
+  readonly turnBy: number | undefined;
+  queue(call: Call): void;
+  /** `borrowed`: the call runs in the async context of another caller's read. */
+  begin(call: Call, now: number, borrowed: boolean): Load;
+  resolve(load: Load, value: unknown, now: number): void;
+  reject(load: Load | undefined, error: unknown): void;
+}
+
+/** One definition's way to its origin: batches, limits, backoff, and how long a load usually takes. */
+export class Origin {
+  readonly backoff: Backoff | undefined;
+  /** A moving average of the calls that succeeded. */
+  typicalMs = 0;
+  private readonly semaphores: readonly Semaphore[];
+  private batch: Batch<Member> | undefined = undefined;
+
+  constructor(readonly entries: Entries) {
+    const { contract, engine, name } = entries;
+    this.backoff = contract.backoff ? new Backoff(contract.schema, engine.clock) : undefined;
+    this.semaphores = [new Semaphore(engine.clock, contract.maxLoads, contract.maxQueue, name)];
+  }
+
+  /** `undefined` without `loadMany`. */
+  newBatch(): Batch<Member> | undefined {
+    const { contract, engine } = this.entries;
+    return contract.loadMany && new Batch(engine.clock, (members) => this.call(members.filter((one) => !one.hasEnded)));
+  }
+
+  /** The batch that this tick's reads share. */
+  currentBatch(): Batch<Member> | undefined {
+    if (!this.batch?.isOpen) this.batch = this.newBatch();
+    return this.batch;
+  }
+
+  call(members: readonly Member[]): void {
+    if (members.length > 0) new Call(this, members).start();
+  }
+
+  semaphoresOf(tenant: Tenant): readonly Semaphore[] {
+    const { maxLoads } = tenant.quota;
+    if (maxLoads === Infinity) return this.semaphores;
+    const { engine, contract } = this.entries;
+    const own = tenantSemaphores.get(tenant) ?? new Semaphore(engine.clock, maxLoads, contract.maxQueue, 'This tenant');
+    tenantSemaphores.set(tenant, own);
+    return [own, ...this.semaphores];
+  }
+
+  measured(ms: number): void {
+    this.typicalMs += this.typicalMs === 0 ? ms : (ms - this.typicalMs) / 8;
+  }
+}
+
+/** One call of `load` or `loadMany`: its permit, its scope, its signal and its time. */
+export class Call implements LoadCall, Applicant {
+  private step: 'queued' | 'running' | 'over' = 'queued';
+  private loads: readonly Load[] = [];
+  private readonly scope: LoadScope<readonly Load[]> = { loads: undefined };
+  private permit: Permit | undefined = undefined;
+  /** Members that have not ended, and those of them that a read waits for. */
+  private wanted: number;
+  private attended = 0;
+  private controller: AbortController | undefined = undefined;
+  private waits: Set<{ readonly flight: Awaitable }> | undefined = undefined;
+  private timer: Timer | undefined = undefined;
+  private ringAt = Infinity;
+  private timeoutAt = Infinity;
+  private leaseMs: number;
+  private onEnd: (() => void)[] | undefined = undefined;
+  private takeOver: (() => void) | undefined = undefined;
+
+  constructor(
+    private readonly origin: Origin,
+    private members: readonly Member[],
+  ) {
+    this.wanted = members.length;
+    this.leaseMs = members[0].request.mode === 'cached' ? origin.entries.contract.lease : Infinity;
+    for (const member of members) {
+      member.queue(this);
+      if (member.waiters > 0) this.attended++;
+    }
+  }
+
+  get signal(): AbortSignal {
+    this.controller ??= new AbortController();
+    return this.controller.signal;
+  }
+
+  get isBatch(): boolean {
+    return this.loads.length > 1;
+  }
+
+  get awaited(): Awaitable[] {
+    return [...(this.waits ?? [])].map(({ flight }) => flight);
+  }
+
+  start(): void {
+    const { origin, members } = this;
+    const { engine, contract, counters } = origin.entries;
+    const [{ request, tenant, turnBy }] = members;
+    if (request.mode !== 'bypass') {
+      this.permit = new Permit(origin.semaphoresOf(tenant), counters.now, this, members.some(isNeeded));
+    }
+    let turn: Promise<void> | undefined;
+    try {
+      turn = this.permit?.acquire(engine.clock);
+    } catch (error) {
+      this.refuse(error);
+      return;
+    }
+    if (turn === undefined) this.run();
+    else {
+      this.watch(turnBy ?? engine.clock.now() + contract.loadTimeout);
+      void turn.then(() => this.step === 'queued' && this.run());
+    }
+  }
+
+  isHopeless(now: number): boolean {
+    return this.members.every(({ deadline }) => deadline < now + this.origin.typicalMs);
+  }
+
+  refuse(error: unknown): void {
+    this.end();
+    for (const member of this.members) member.reject(undefined, error);
+  }
+
+  need(): void {
+    this.permit?.need();
+  }
+
+  waitFor(flight: Awaitable): () => void {
+    const wait = { flight };
+    const { permit } = this;
+    this.waits ??= new Set();
+    this.waits.add(wait);
+    permit?.block(1);
+    return () => {
+      this.waits?.delete(wait);
+      permit?.block(-1);
+    };
+  }
+
+  renew(): void {
+    if (this.step === 'running' && this.leaseMs < Infinity) this.watchLease(this.origin.entries.engine.clock.now());
+  }
+
+  /** In workerd a timer dies with its request, and a suspended machine's is late. */
+  ringIfOverdue(): void {
+    if (this.timer !== undefined && this.origin.entries.engine.clock.now() > this.ringAt) this.ring();
+  }
+
+  /** A member has gained its first waiter or lost its last. Only a read that waits keeps the process alive. */
+  attend(change: 1 | -1): void {
+    this.attended += change;
+    if (this.timer !== undefined && this.attended === (change === 1 ? 1 : 0)) this.watch(this.ringAt);
+  }
+
+  /** A member has ended before the call. Many drivers ignore the signal, so a running call keeps its permit. */
+  withdraw(reason: unknown): void {
+    if (--this.wanted > 0 || this.step === 'over') return;
+    if (this.step === 'queued') this.end();
+    else this.abort(reason);
+  }
+
+  /** Resolves when the call has ended, or after `patienceMs`. Then it counts as hung, and gives up its permit. */
+  endOrWriteOff(patienceMs: number): Promise<void> {
+    return new Promise((resolve) => {
+      const writeOff = (): void => {
+        if (!this.isBatch) this.permit?.release();
+        resolve();
+      };
+      const timer = this.origin.entries.engine.clock.after(Math.max(0, patienceMs), writeOff, 'background');
+      this.onEnd ??= [];
+      this.onEnd.push(() => timer.cancel(), resolve);
+    });
+  }
+
+  private run(): void {
+    const { entries } = this.origin;
+    const { engine, contract, counters } = entries;
+    if (this.wanted < this.members.length) this.members = this.members.filter((member) => !member.hasEnded);
+    const [first] = this.members;
+    const { many, mode } = first.request;
+    const now = engine.clock.now();
+    this.step = 'running';
+    this.loads = this.members.map((member) =>
+      member.begin(this, now, member !== first && (many === undefined || member.request.many !== many)),
+    );
+    this.scope.loads = this.loads;
+    counters.originCalls++;
+    if (mode !== 'bypass') counters.fillAttempts += this.loads.length;
+    if (this.timeoutAt === Infinity) {
+      this.timeoutAt = now + contract.loadTimeout;
+      if (mode !== 'bypass') counters.fillEpisodes += this.loads.length;
+    }
+    // A takeover comes from a timer, and must run in the async context of the read whose load it repeats.
+    if (this.leaseMs < Infinity) this.takeOver = AsyncResource.bind(() => this.repeat());
+    this.timer?.cancel();
+    this.timer = undefined;
+    this.ringAt = Math.min(this.timeoutAt, now + this.leaseMs);
+    runInScope(this.scope, () => this.callLoader()).then(
+      (result) => this.succeed(result),
+      (error: unknown) => this.fail(error),
+    );
+    // A loader that has answered by then needs no timer.
+    void SETTLED.then(() => this.step === 'running' && this.watch(this.ringAt));
+  }
+
+  /** The result is awaited here, inside the scope, because an ORM's query starts only then. */
+  private callLoader(): Promise<unknown> {
+    const { loads } = this;
+    const { contract, engine, name } = this.origin.entries;
+    const { schema, loadMany } = contract;
+    const { parts, hooks, background } = loads[0].request;
+    let load = (): unknown => (hooks?.load || contract.load)(schema.args(parts), contextFor(loads));
+    if (this.usesLoadMany()) {
+      load = () =>
+        loadMany?.(
+          loads.map(({ request }) => schema.args(request.parts)),
+          batchContextFor(loads),
+        );
+    }
+    for (const probe of engine.observer.probes) {
+      const inner = load;
+      const call = {
+        definition: name,
+        background,
+        classify: (error: unknown) => classify(error, contract.isTransient),
+      };
+      if (probe.aroundLoad) load = () => probe.aroundLoad?.(call, inner);
+    }
+    try {
+      return Promise.resolve(load());
+    } catch (error) {
+      return Promise.reject(error);
+    }
+  }
+
+  private usesLoadMany(): boolean {
+    return this.isBatch || this.loads[0].request.many !== undefined;
+  }
+
+  private succeed(result: unknown): void {
+    const { origin, loads } = this;
+    const { contract, counters, engine } = origin.entries;
+    if (this.step === 'over') {
+      counters.fencedFills += loads.length;
+      return;
+    }
+    let rows: readonly unknown[] | undefined;
+    try {
+      const keys = this.usesLoadMany() && loads.map(({ request }) => request.parts);
+      if (keys) rows = matchRows(contract.schema, 'loadMany', keys, result, contract.keyOf);
+    } catch (error) {
+      this.fail(error);
+      return;
+    }
+    const now = engine.clock.now();
+    this.end();
+    counters.originMs += now - loads[0].startedAt;
+    if (this.wanted > 0) origin.measured(now - loads[0].startedAt);
+    for (let i = 0; i < loads.length; i++) {
+      origin.backoff?.succeeded(loads[i].request.parts);
+      this.members[i].resolve(loads[i], rows === undefined ? result : rows[i], now);
+    }
+  }
+
+  private fail(error: unknown): void {
+    if (this.step === 'over') return;
+    const { origin, loads } = this;
+    const { contract, counters, engine } = origin.entries;
+    const [{ request, startedAt }] = loads;
+    this.end();
+    if (this.wanted > 0 && request.mode !== 'bypass') {
+      counters.originMs += engine.clock.now() - startedAt;
+      const isOriginsFault = !loads.some((load) => load.nestedFailure);
+      if (isOriginsFault && classify(error, contract.isTransient) === 'transient')
+        origin.backoff?.failed(request.parts, error);
+    }
+    for (const [i, load] of loads.entries()) this.members[i].reject(load, error);
+  }
+
+  private watchLease(now: number): void {
+    this.watch(Math.min(this.timeoutAt, now + this.leaseMs));
+  }
+
+  private watch(at: number): void {
+    const { clock } = this.origin.entries.engine;
+    this.timer?.cancel();
+    this.ringAt = at;
+    const delayMs = Math.max(0, at - clock.now());
+    this.timer = clock.after(delayMs, () => this.ring(), this.attended === 0 ? 'background' : undefined);
+  }
+
+  /** The wait for a permit, the lease or the load's own time has run out. */
+  private ring(): void {
+    const { name, contract, counters } = this.origin.entries;
+    if (this.step === 'queued') {
+      this.refuse(turnMissed(this.origin.entries));
+      return;
+    }
+    const timedOut = this.ringAt >= this.timeoutAt || this.wanted === 0;
+    const limit = timedOut ? `its loadTimeout of ${contract.loadTimeout} ms` : 'its lease';
+    const message = `${name}: a load overran ${limit}; whether the origin did the work is unknown.`;
+    const error = new SafehitError('SAFEHIT_LOAD_TIMEOUT', message);
+    counters.unknownOutcomes += this.wanted;
+    if (timedOut) this.fail(error);
+    else this.takeOver?.();
+    this.abort(error);
+  }
+
+  /** The successor gets the permit and twice the lease, or an origin slower than the lease would never be heard. */
+  private repeat(): void {
+    const successor = new Call(
+      this.origin,
+      this.members.filter((member) => !member.hasEnded),
+    );
+    Object.assign(successor, { permit: this.permit, timeoutAt: this.timeoutAt, leaseMs: 2 * this.leaseMs });
+    this.permit = undefined;
+    this.end();
+    successor.run();
+  }
+
+  private abort(reason: unknown): void {
+    this.controller ??= new AbortController();
+    this.controller.abort(reason);
+  }
+
+  private end(): void {
+    this.step = 'over';
+    this.scope.loads = undefined;
+    this.timer?.cancel();
+    this.timer = undefined;
+    this.permit?.release();
+    if (this.onEnd !== undefined) for (const listener of this.onEnd) listener();
+  }
+}
+
+export function turnMissed({ name, contract }: Entries): SafehitError {
+  const message = `${name}: a load did not get its turn within its loadTimeout of ${contract.loadTimeout} ms; the origin is too slow.`;
+  return new SafehitError('SAFEHIT_OVERLOADED', message);
+}
+
+function isNeeded(member: Member): boolean {
+  return member.needed;
+}
