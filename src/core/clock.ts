@@ -79,15 +79,15 @@ export class SuspensionClock implements Clock {
     return now + this.suspendedMs;
   }
 
-  /** No earlier than `now()`, and at most a millisecond later. While the wall clock has not ticked, it reads no other. */
-  upperBound(): number {
-    if (this.steady !== systemClock || Date.now !== realWallTime) return this.now();
+  /** Whether `time` is still to come, erring by up to a millisecond towards no. Until the wall clock ticks, it reads no other. */
+  isWellBefore(time: number): boolean {
+    if (this.steady !== systemClock || Date.now !== realWallTime) return this.now() < time;
     const wallTime = Date.now();
     if (wallTime !== this.boundAtWallTime) {
       this.boundAtWallTime = wallTime;
       this.bound = this.now() + 1;
     }
-    return this.bound;
+    return this.bound < time;
   }
 
   wallTime: Clock['wallTime'] = () => this.steady.wallTime();

@@ -177,7 +177,7 @@ export class Entries {
   adopt(parts: Parts, entry: Entry, now: number): void {
     const { engine, index } = this;
     if (engine.trust(now) !== 'held') return;
-    engine.memory.policy.miss(index.hash(index.partition(parts), parts));
+    engine.memory.missed(index, parts);
     engine.memory.put(index, parts, { ...entry, bytes: this.weigh(entry, parts, entry.bytes) }, now);
   }
 

@@ -99,7 +99,9 @@ export class Read implements Query, Waiter, Report, Inner {
         if (this.take(lookup instanceof Promise ? await this.wait(lookup) : lookup)) break;
         if (this.hooks?.load === false) return undefined;
 
-        const { flight, isOwn, done, leave } = this.join(mode, reservation);
+        const flight = this.flightFor(mode);
+        const isOwn = !this.coalesced;
+        const done = this.join(flight, reservation);
         reservation = undefined;
         let outcome: Outcome;
         try {
@@ -108,7 +110,7 @@ export class Read implements Query, Waiter, Report, Inner {
           await this.giveUp(flight, error);
           break;
         } finally {
-          leave();
+          this.leave(flight);
         }
         this.outcome = outcome;
         if (outcome.kind === 'loaded') {
@@ -253,35 +255,37 @@ export class Read implements Query, Waiter, Report, Inner {
     return batch && { batch, cancel: batch.expect() };
   }
 
-  /** Becomes a waiter of the identity's flight, which it starts if there is none. */
-  private join(wanted: LoadMode, reservation: Reservation | undefined) {
+  /** The identity's flight, or else a new one, which this read must start. */
+  private flightFor(wanted: LoadMode): Flight {
     const { entries, flights } = this.source;
-    const { engine, counters, index } = entries;
     const outer = this.setting?.outer;
-    let running = wanted === 'cached' ? flights.joinable(this) : undefined;
-    const mode =
-      running !== undefined && outer !== undefined && wouldDeadlock(running, outer, entries.name) ? 'private' : wanted;
-    if (mode !== 'cached') running = undefined;
-    const flight = running ?? flights.create(this.request(mode, false));
-    const isOwn = running === undefined;
-    if (this.coordination === undefined && mode === 'cached') {
-      engine.memory.policy.miss(index.hash(index.partition(this.parts), this.parts));
-    }
-    this.coalesced = !isOwn;
-    counters.now.waiters++;
-    const stopWaiting = outer?.loads[0].call.waitFor(flight);
+    const running = wanted === 'cached' ? flights.joinable(this) : undefined;
+    const isBlocked = running !== undefined && outer !== undefined && wouldDeadlock(running, outer, entries.name);
+    if (this.coordination === undefined && wanted === 'cached') entries.engine.memory.missed(entries.index, this.parts);
+    this.coalesced = running !== undefined && !isBlocked;
+    return running !== undefined && !isBlocked
+      ? running
+      : flights.create(this.request(isBlocked ? 'private' : wanted, false));
+  }
+
+  private join(flight: Flight, reservation: Reservation | undefined): Promise<Outcome> {
+    const { entries, flights } = this.source;
+    const outer = this.setting?.outer;
+    const isOwn = !this.coalesced;
+    entries.counters.now.waiters++;
+    outer?.loads[0].call.startWaiting(this, flight);
     const done = flight.join(isOwn, this.deadlineOf()?.at ?? Infinity, outer !== undefined);
-    const stopListening = this.hooks?.onPartial && this.listen(flight, isOwn, this.hooks.onPartial);
+    if (this.hooks?.onPartial !== undefined) this.listen(flight, isOwn, this.hooks.onPartial);
     if (isOwn) flights.start(flight, this.lookup, reservation);
     else reservation?.cancel();
-    const leave = (): void => {
-      counters.now.waiters--;
-      this.coordination = mode !== 'cached' ? 'none' : flight.coordinated ? 'fleet' : 'process';
-      stopWaiting?.();
-      stopListening?.();
-      flight.leave(this.deadline?.ended !== undefined);
-    };
-    return { flight, isOwn, done, leave };
+    return done;
+  }
+
+  private leave(flight: Flight): void {
+    this.source.entries.counters.now.waiters--;
+    this.coordination = flight.request.mode !== 'cached' ? 'none' : flight.coordinated ? 'fleet' : 'process';
+    this.setting?.outer?.loads[0].call.stopWaiting(this);
+    flight.leave(this, this.deadline?.ended !== undefined);
   }
 
   private request(mode: LoadMode, background: boolean): LoadRequest {
@@ -300,9 +304,9 @@ export class Read implements Query, Waiter, Report, Inner {
     };
   }
 
-  private listen(flight: Flight, isOwn: boolean, receive: (partial: unknown) => void): () => void {
+  private listen(flight: Flight, isOwn: boolean, receive: (partial: unknown) => void): void {
     let heard: Load | undefined;
-    return flight.listen((load) => {
+    flight.listen(this, (load) => {
       if (load === heard || !(isOwn || mayTakePartial(this, load))) return;
       heard = load;
       receive(load.partial?.value);
@@ -338,7 +342,9 @@ export class Read implements Query, Waiter, Report, Inner {
     this.stage = 'forbidden';
     const known = this.asked?.authorized;
     const verdict =
-      known && known.value === entry.value ? known.verdict : authorize(schema.args(this.parts), value, this.context);
+      known && known.value === entry.value
+        ? known.verdict
+        : authorize(schema.frozenArgs(this.parts), value, this.context);
     return andThen(this.bound(toMaybe(verdict), 'authorize'), (allowed): undefined => {
       if (allowed === true) return;
       throw new SafehitError('SAFEHIT_FORBIDDEN', `${schema.name}: authorize did not allow this caller the value.`);

@@ -38,7 +38,7 @@ export class Authority {
     const { revisions, schema } = this.contract;
     const { batch } = this;
     if (revisions !== undefined && (alone || batch === undefined))
-      return this.spell(revisions(schema.args(parts), context));
+      return this.spell(revisions(schema.frozenArgs(parts), context));
     if (batch === undefined) return undefined;
     return this.spell(
       new Promise((resolve) => batch.add(schema.scopeText(parts), context, { parts, context, resolve })),

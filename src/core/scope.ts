@@ -1,22 +1,31 @@
 import { AsyncLocalStorage, AsyncResource } from 'node:async_hooks';
 
-/** Names the loads on whose behalf code is running. Sockets and timers may outlive them, so it is emptied at their end. */
-export interface LoadScope<Loads = unknown> {
-  loads: Loads | undefined;
-}
-
 /** One for the process, so that the ESM and CommonJS builds see each other's loads. The number is that of their shape. */
 const SCOPES: unique symbol = Symbol.for('safehit.scopes.1');
-const shared = globalThis as { [SCOPES]?: AsyncLocalStorage<LoadScope | undefined> };
-shared[SCOPES] ??= new AsyncLocalStorage();
+const shared = globalThis as {
+  [SCOPES]?: { readonly storage: AsyncLocalStorage<LoadScope | undefined>; open: number };
+};
+shared[SCOPES] ??= { storage: new AsyncLocalStorage(), open: 0 };
 const scopes = shared[SCOPES];
 
-export function currentLoads(): unknown {
-  return scopes.getStore()?.loads;
+/** Names the loads on whose behalf code is running. Sockets and timers may outlive them, so it is emptied at their end. */
+export class LoadScope {
+  constructor(public loads: unknown) {
+    scopes.open++;
+  }
+
+  run<A, T>(task: (argument: A) => T, argument: A): T {
+    return scopes.storage.run(this, task, argument);
+  }
+
+  close(): void {
+    if (this.loads !== undefined) scopes.open--;
+    this.loads = undefined;
+  }
 }
 
-export function runInScope<T>(scope: LoadScope, task: () => T): T {
-  return scopes.run(scope, task);
+export function currentLoads(): unknown {
+  return scopes.open === 0 ? undefined : scopes.storage.getStore()?.loads;
 }
 
 /**
@@ -27,7 +36,7 @@ export function runInScope<T>(scope: LoadScope, task: () => T): T {
  * const session = await untracked(() => sessions.get({ tenant, principal }));
  */
 export function untracked<T>(task: () => T): T {
-  return currentLoads() === undefined ? task() : scopes.run(undefined, task);
+  return currentLoads() === undefined ? task() : scopes.storage.run(undefined, task);
 }
 
 const outsideRequests = new AsyncResource('safehit');

@@ -9,7 +9,7 @@ import { SafehitError } from '../model/errors.js';
 import { GONE } from '../model/log.js';
 import type { TagId } from '../model/tags.js';
 import type { FillLease, SharedRead, SharedTier } from '../tier.js';
-import { commit, dropStored, type Fence, type Loaded, type Outcome, sealError, sealValue } from './commit.js';
+import { commit, dropStored, type Fence, type Outcome, sealError, sealValue } from './commit.js';
 import { Load, type LoadOwner, type LoadRequest } from './load.js';
 import { type Call, type Member, type Origin, turnMissed } from './origin.js';
 
@@ -61,7 +61,7 @@ export class Flight implements Member, LoadOwner, Fence, Watcher {
   /** For the reads that joined it, who can be sent away early. */
   private others: { readonly done: Promise<Outcome>; readonly settle: (outcome: Outcome) => void } | undefined =
     undefined;
-  private listeners: Set<(load: Load) => void> | undefined = undefined;
+  private listeners: Map<object, (load: Load) => void> | undefined = undefined;
   /** It goes on with no waiter, also before it has reached the origin. */
   private isRefresh: boolean;
   private key: string | undefined = undefined;
@@ -127,7 +127,8 @@ export class Flight implements Member, LoadOwner, Fence, Watcher {
   }
 
   /** A load that has reached the origin goes on without waiters: throwing its result away would keep an overload alive. */
-  leave(gaveUp: boolean): void {
+  leave(waiter: object, gaveUp: boolean): void {
+    this.listeners?.delete(waiter);
     this.doubted ||= gaveUp;
     if (--this.waiters > 0 || this.hasEnded) return;
     const { engine } = this.entries;
@@ -155,12 +156,11 @@ export class Flight implements Member, LoadOwner, Fence, Watcher {
     this.asked = this.entries.engine.next();
   }
 
-  /** Returns a function that stops listening for what the loader publishes. */
-  listen(listener: (load: Load) => void): () => void {
-    this.listeners ??= new Set();
-    this.listeners.add(listener);
+  /** `listener` hears what the loader publishes, until `waiter` leaves. */
+  listen(waiter: object, listener: (load: Load) => void): void {
+    this.listeners ??= new Map();
+    this.listeners.set(waiter, listener);
     if (this.load?.partial !== undefined) listener(this.load);
-    return () => this.listeners?.delete(listener);
   }
 
   /** By the tags known so far. */
@@ -204,7 +204,7 @@ export class Flight implements Member, LoadOwner, Fence, Watcher {
   }
 
   announce(load: Load): void {
-    if (this.isCurrent(load)) for (const listener of this.listeners ?? []) listener(load);
+    if (this.isCurrent(load)) for (const listener of this.listeners?.values() ?? []) listener(load);
   }
 
   queue(call: Call): void {
@@ -219,7 +219,7 @@ export class Flight implements Member, LoadOwner, Fence, Watcher {
   }
 
   resolve(load: Load, value: unknown, now: number): void {
-    if (this.isCurrent(load)) this.commit(load, () => sealValue(load, value, now), now);
+    if (this.isCurrent(load)) this.commit(load, value, undefined, now);
     else this.entries.counters.fencedFills++;
   }
 
@@ -232,10 +232,8 @@ export class Flight implements Member, LoadOwner, Fence, Watcher {
     entries.counters.failedFills++;
     const mayBeStable = load !== undefined && errorClass !== 'transient' && request.mode !== 'bypass';
     const ttl = mayBeStable ? stableFor(entries, error) : undefined;
-    if (load !== undefined && ttl !== undefined) {
-      const now = entries.engine.clock.now();
-      this.commit(load, () => sealError(load, error, ttl, now), now);
-    } else if (load !== undefined && errorClass === 'refused' && request.mode === 'cached') {
+    if (load !== undefined && ttl !== undefined) this.commit(load, error, ttl, entries.engine.clock.now());
+    else if (load !== undefined && errorClass === 'refused' && request.mode === 'cached') {
       this.state = { step: 'committing', load };
       andThen(dropStored(entries, request.parts, this), () => this.finish(failed));
     } else this.finish(failed);
@@ -316,11 +314,16 @@ export class Flight implements Member, LoadOwner, Fence, Watcher {
     return true;
   }
 
-  private commit(load: Load, seal: () => Loaded, now: number): void {
+  /** With `errorTtl`, `result` is an error to cache. */
+  private commit(load: Load, result: unknown, errorTtl: number | undefined, now: number): void {
     this.state = { step: 'committing', load };
     let outcome: Maybe<Outcome>;
     try {
-      outcome = commit(seal(), this, now);
+      outcome = commit(
+        errorTtl === undefined ? sealValue(load, result, now) : sealError(load, result, errorTtl, now),
+        this,
+        now,
+      );
     } catch (error) {
       this.failClosed(load, error);
       return;

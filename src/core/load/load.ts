@@ -44,8 +44,8 @@ export interface LoadCall {
   readonly isBatch: boolean;
   /** The flights that its nested reads are waiting for. */
   readonly awaited: Iterable<Awaitable>;
-  /** Returns a function to call when the wait has ended. */
-  waitFor(flight: Awaitable): () => void;
+  startWaiting(read: object, flight: Awaitable): void;
+  stopWaiting(read: object): void;
   renew(): void;
 }
 

@@ -5,7 +5,9 @@ import type { Entries } from '../entries.js';
 import type { Tenant } from '../memory/tenants.js';
 import { classify } from '../model/error-class.js';
 import { SafehitError } from '../model/errors.js';
-import { type LoadScope, runInScope } from '../scope.js';
+import type { Parts } from '../model/part.js';
+import type { Probe } from '../observe/observer.js';
+import { LoadScope } from '../scope.js';
 import { Backoff } from './backoff.js';
 import { batchContextFor, contextFor } from './context.js';
 import { type Applicant, Permit, Semaphore } from './limiter.js';
@@ -81,13 +83,13 @@ export class Origin {
 export class Call implements LoadCall, Applicant {
   private step: 'queued' | 'running' | 'over' = 'queued';
   private loads: readonly Load[] = [];
-  private readonly scope: LoadScope<readonly Load[]> = { loads: undefined };
+  private scope: LoadScope | undefined = undefined;
   private permit: Permit | undefined = undefined;
   /** Members that have not ended, and those of them that a read waits for. */
   private wanted: number;
   private attended = 0;
   private controller: AbortController | undefined = undefined;
-  private waits: Set<{ readonly flight: Awaitable }> | undefined = undefined;
+  private waits: Map<object, Awaitable> | undefined = undefined;
   private timer: Timer | undefined = undefined;
   private ringAt = Infinity;
   private timeoutAt = Infinity;
@@ -116,8 +118,8 @@ export class Call implements LoadCall, Applicant {
     return this.loads.length > 1;
   }
 
-  get awaited(): Awaitable[] {
-    return [...(this.waits ?? [])].map(({ flight }) => flight);
+  get awaited(): Iterable<Awaitable> {
+    return this.waits?.values() ?? [];
   }
 
   start(): void {
@@ -154,16 +156,14 @@ export class Call implements LoadCall, Applicant {
     this.permit?.need();
   }
 
-  waitFor(flight: Awaitable): () => void {
-    const wait = { flight };
-    const { permit } = this;
-    this.waits ??= new Set();
-    this.waits.add(wait);
-    permit?.block(1);
-    return () => {
-      this.waits?.delete(wait);
-      permit?.block(-1);
-    };
+  startWaiting(read: object, flight: Awaitable): void {
+    this.waits ??= new Map();
+    this.waits.set(read, flight);
+    this.permit?.block(1);
+  }
+
+  stopWaiting(read: object): void {
+    if (this.waits?.delete(read)) this.permit?.block(-1);
   }
 
   renew(): void {
@@ -212,7 +212,7 @@ export class Call implements LoadCall, Applicant {
     this.loads = this.members.map((member) =>
       member.begin(this, now, member !== first && (many === undefined || member.request.many !== many)),
     );
-    this.scope.loads = this.loads;
+    this.scope = new LoadScope(this.loads);
     counters.originCalls++;
     if (mode !== 'bypass') counters.fillAttempts += this.loads.length;
     if (this.timeoutAt === Infinity) {
@@ -224,7 +224,7 @@ export class Call implements LoadCall, Applicant {
     this.timer?.cancel();
     this.timer = undefined;
     this.ringAt = Math.min(this.timeoutAt, now + this.leaseMs);
-    runInScope(this.scope, () => this.callLoader()).then(
+    this.scope.run(Call.callInScope, this).then(
       (result) => this.succeed(result),
       (error: unknown) => this.fail(error),
     );
@@ -233,33 +233,31 @@ export class Call implements LoadCall, Applicant {
   }
 
   /** The result is awaited here, inside the scope, because an ORM's query starts only then. */
-  private callLoader(): Promise<unknown> {
-    const { loads } = this;
-    const { contract, engine, name } = this.origin.entries;
-    const { schema, loadMany } = contract;
-    const { parts, hooks, background } = loads[0].request;
-    let load = (): unknown => (hooks?.load || contract.load)(schema.args(parts), contextFor(loads));
-    if (this.usesLoadMany()) {
-      load = () =>
-        loadMany?.(
-          loads.map(({ request }) => schema.args(request.parts)),
-          batchContextFor(loads),
-        );
-    }
-    for (const probe of engine.observer.probes) {
-      const inner = load;
-      const call = {
-        definition: name,
-        background,
-        classify: (error: unknown) => classify(error, contract.isTransient),
-      };
-      if (probe.aroundLoad) load = () => probe.aroundLoad?.(call, inner);
-    }
+  private static callInScope(call: Call): Promise<unknown> {
     try {
-      return Promise.resolve(load());
+      return Promise.resolve(
+        call.origin.entries.engine.observer.probes.length > 0 ? call.callProbed() : call.callLoader(),
+      );
     } catch (error) {
       return Promise.reject(error);
     }
+  }
+
+  private callProbed(): unknown {
+    const { contract, engine, name } = this.origin.entries;
+    const { background } = this.loads[0].request;
+    const call = { definition: name, background, classify: (error: unknown) => classify(error, contract.isTransient) };
+    const around = (load: () => unknown, probe: Probe) => () =>
+      probe.aroundLoad ? probe.aroundLoad(call, load) : load();
+    return engine.observer.probes.reduce(around, () => this.callLoader())();
+  }
+
+  private callLoader(): unknown {
+    const { loads } = this;
+    const { schema, load, loadMany } = this.origin.entries.contract;
+    const { parts, hooks } = loads[0].request;
+    if (!this.usesLoadMany()) return (hooks?.load || load)(schema.args(parts), contextFor(loads));
+    return loadMany?.(keysOf(loads).map(schema.args, schema), batchContextFor(loads));
   }
 
   private usesLoadMany(): boolean {
@@ -275,8 +273,7 @@ export class Call implements LoadCall, Applicant {
     }
     let rows: readonly unknown[] | undefined;
     try {
-      const keys = this.usesLoadMany() && loads.map(({ request }) => request.parts);
-      if (keys) rows = matchRows(contract.schema, 'loadMany', keys, result, contract.keyOf);
+      if (this.usesLoadMany()) rows = matchRows(contract.schema, 'loadMany', keysOf(loads), result, contract.keyOf);
     } catch (error) {
       this.fail(error);
       return;
@@ -342,6 +339,7 @@ export class Call implements LoadCall, Applicant {
       this.members.filter((member) => !member.hasEnded),
     );
     Object.assign(successor, { permit: this.permit, timeoutAt: this.timeoutAt, leaseMs: 2 * this.leaseMs });
+    for (const _ of this.awaited) this.permit?.block(-1);
     this.permit = undefined;
     this.end();
     successor.run();
@@ -354,7 +352,7 @@ export class Call implements LoadCall, Applicant {
 
   private end(): void {
     this.step = 'over';
-    this.scope.loads = undefined;
+    this.scope?.close();
     this.timer?.cancel();
     this.timer = undefined;
     this.permit?.release();
@@ -369,4 +367,8 @@ export function turnMissed({ name, contract }: Entries): SafehitError {
 
 function isNeeded(member: Member): boolean {
   return member.needed;
+}
+
+function keysOf(loads: readonly Load[]): Parts[] {
+  return loads.map(({ request }) => request.parts);
 }

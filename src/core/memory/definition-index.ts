@@ -1,5 +1,4 @@
 import type { DefinitionHooks } from '../hooks.js';
-import { fromCanonical } from '../model/canonical.js';
 import type { Entry } from '../model/entry.js';
 import { hashPart, hashText } from '../model/hash.js';
 import { ImpliedTags } from '../model/implied.js';
@@ -12,9 +11,9 @@ import type { Slots, Traits } from './slots.js';
 import type { Tenant, Tenants } from './tenants.js';
 
 // Heap that the bookkeeping takes on 64-bit Node. A test holds the sum to the real heap.
-/** A slot, its place in a map, the policy's share, and on average a kept promise for every second entry. */
+/** A slot, its place in a map, the policy's share, and on average what the hit path prepares. */
 const ENTRY_BYTES = 200;
-const TRAITS_BYTES = 110;
+const TRAITS_BYTES = 100;
 const ARRAY_BYTES = 48;
 const STRING_BYTES = 20;
 const BRANCH_BYTES = 160;
@@ -138,9 +137,17 @@ export class Index {
       last.local === local &&
       last.tags.length + tags.length + last.dependencies.length + dependencies.length === 0;
     if (same) return last;
-    const revision = revisions === undefined ? undefined : fromCanonical(revisions);
-    // biome-ignore format: one line for each would only make the list harder to compare with those above.
-    this.lastTraits = { kind, copy, revision, dependencies, tags, staleWhileRevalidate, staleIfError, keepPrevious, revisions, local };
+    this.lastTraits = {
+      kind,
+      copy,
+      staleWhileRevalidate,
+      staleIfError,
+      keepPrevious,
+      tags,
+      revisions,
+      dependencies,
+      local,
+    };
     return this.lastTraits;
   }
 
@@ -158,7 +165,7 @@ export class Index {
       if (typeof part === 'string') bytes += STRING_BYTES + part.length;
     }
     if (tags.length > 0) bytes += ARRAY_BYTES + 8 * tags.length;
-    if (tags.length > 0 || revisions !== undefined) bytes += TRAITS_BYTES + 2 * (revisions?.length ?? 0);
+    if (tags.length > 0 || revisions !== undefined) bytes += TRAITS_BYTES + (revisions?.length ?? 0);
     for (const inner of dependencies) bytes += TRAITS_BYTES + inner.identity.length + inner.revisions.length;
     return bytes;
   }

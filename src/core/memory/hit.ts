@@ -1,17 +1,16 @@
 import type { SuspensionClock } from '../clock.js';
 import { ignore } from '../maybe.js';
+import { canonical } from '../model/canonical.js';
 import { type InvalidationLog, NEVER } from '../model/log.js';
-import type { Parts } from '../model/part.js';
+import { isEncoded, MAX_KEY_LENGTH, type Parts } from '../model/part.js';
 import type { Args } from '../model/schema.js';
+import type { Counters } from '../observe/stats.js';
 import type { Contract } from '../options/contract.js';
 import { detached } from '../scope.js';
 import type { Values } from '../values/values.js';
-import type { Index } from './definition-index.js';
+import type { Index, Partition } from './definition-index.js';
 import type { Memory } from './memory.js';
-import { Column, type Traits } from './slots.js';
-
-/** Keeping a promise pays only for an entry that is hit again and again. */
-const HITS_BEFORE_PROMISE = 4;
+import { Column, type Prepared, type Slots, type Traits } from './slots.js';
 
 /** What the callbacks answered before the hit path gave up, so that the read does not ask them twice. */
 export class Asked {
@@ -40,6 +39,9 @@ interface Host {
  * holds it to `mayServe`.
  */
 export class HitPath {
+  private readonly slots: Slots<Partition>;
+  private readonly counters: Counters;
+  private readonly earlyRefresh: number;
   private readonly hasCallbacks: boolean;
 
   constructor(
@@ -47,100 +49,118 @@ export class HitPath {
     private readonly index: Index,
     private readonly contract: Contract,
   ) {
+    this.slots = host.memory.slots;
+    this.counters = index.counters;
+    this.earlyRefresh = contract.earlyRefresh;
     this.hasCallbacks = contract.revisions !== undefined || contract.authorize !== undefined;
   }
 
   /** The value, or with `promised` a promise of it; else `undefined` or an `Asked`. */
   serve(parts: Parts, context: unknown, promised: boolean): unknown {
-    const { host, index } = this;
+    const { host, index, slots, counters } = this;
     const partition = index.existing(parts);
     if (partition === undefined) return undefined;
     const slot = index.trie.find(partition.root, parts);
     if (slot === undefined) return undefined;
 
-    const { memory } = host;
-    const { slots } = memory;
+    // Read before the clock, whose instruction would keep the processor from fetching them meanwhile.
     const { numbers } = slots;
     const row = slot * Column.COUNT;
-    const now = host.clock.upperBound();
-    if (now >= host.trustedUntil) return undefined;
-    if (now + this.contract.earlyRefresh >= numbers[row + Column.FRESH_UNTIL]) return undefined;
-    if (numbers[row + Column.POSITION] !== host.log.position && memory.staleSince(slot, partition) !== NEVER)
+    const prepared = slots.prepared[slot];
+    const until = Math.min(host.trustedUntil, numbers[row + Column.FRESH_UNTIL] - this.earlyRefresh);
+    if (numbers[row + Column.POSITION] !== host.log.position && host.memory.staleSince(slot, partition) !== NEVER)
       return undefined;
+    if (!host.clock.isWellBefore(until)) return undefined;
 
-    const { hasCallbacks } = this;
-    const bytes = numbers[row + Column.BYTES];
-    const cost = numbers[row + Column.COST];
-    const kept = slots.promises[slot];
-    let answer: unknown = kept;
-    if (kept === undefined || !promised || hasCallbacks) {
-      const stored = slots.values[slot];
-      const traits = slots.traits[slot] as Traits;
-      if (kept === undefined && (stored === undefined || traits.kind === 'error' || traits.dependencies.length > 0))
-        return undefined;
-      const copy = kept === undefined && traits.copy;
-      const value = copy ? host.values.handOut(stored) : stored;
-      if (hasCallbacks) {
-        const asked = this.ask(parts, context, traits, stored, value);
-        if (asked !== undefined) return asked;
-        // A callback may have used the cache, and the entry may have left its slot.
-        if (slots.values[slot] !== stored || slots.traits[slot] !== traits) return undefined;
-      }
-      if (!promised) answer = value;
-      else if (kept === undefined) answer = copy ? Promise.resolve(value) : this.promise(slot, value);
+    let answer: unknown;
+    if (prepared !== undefined && !this.hasCallbacks) answer = promised ? prepared.promise : prepared.value;
+    else {
+      answer = this.answer(slot, prepared, parts, context, promised);
+      if (answer === undefined || answer instanceof Asked) return answer;
     }
-    memory.touchSlot(slot);
-    index.counters.hit(bytes, cost);
-    index.counters.freshHits++;
+    host.memory.touchSlot(slot);
+    counters.hit(numbers[row + Column.BYTES], numbers[row + Column.COST]);
+    counters.freshHits++;
     partition.tenant.hits++;
     return answer;
   }
 
-  private promise(slot: number, value: unknown): Promise<unknown> {
-    const { slots } = this.host.memory;
-    if (slots.get(slot, Column.HITS) < HITS_BEFORE_PROMISE) return Promise.resolve(value);
-    return slots.keepPromise(
-      slot,
-      detached(() => Promise.resolve(value)),
-    );
-  }
+  private answer(
+    slot: number,
+    prepared: Prepared | undefined,
+    parts: Parts,
+    context: unknown,
+    promised: boolean,
+  ): unknown {
+    const { slots, contract } = this;
+    const { revisions, authorize, schema } = contract;
+    const traits = prepared === undefined ? (slots.traits[slot] as Traits) : undefined;
+    const stored = prepared === undefined ? slots.values[slot] : prepared.value;
+    if (traits && (stored === undefined || traits.kind === 'error' || traits.dependencies.length > 0)) return undefined;
+    const value = traits?.copy ? this.host.values.handOut(stored) : stored;
+    const { changes } = slots;
 
-  /** `undefined` if both callbacks agree. */
-  private ask(parts: Parts, context: unknown, traits: Traits, stored: unknown, value: unknown): Asked | undefined {
-    const { revisions, authorize, schema } = this.contract;
     let current: unknown;
     if (revisions !== undefined) {
       try {
-        current = revisions(schema.args(parts), context);
+        current = revisions(prepared?.args ?? schema.frozenArgs(parts), context);
       } catch (error) {
         current = Promise.reject(error);
       }
-      // A forgotten `return` is reported by the read, which has to ask for itself.
-      if (!isSame(current, traits.revision)) return new Asked(current);
+      const isSame =
+        slots.changes === changes && (isListed(current, prepared?.revisions) || spells(current, slots.traits[slot]));
+      if (!isSame) return new Asked(current);
     }
-    if (authorize === undefined) return undefined;
-    let verdict: unknown;
-    try {
-      verdict = authorize(schema.args(parts), value, context);
-    } catch (error) {
-      verdict = Promise.reject(error);
+    if (authorize !== undefined) {
+      let verdict: unknown;
+      try {
+        verdict = authorize(prepared?.args ?? schema.frozenArgs(parts), value, context);
+      } catch (error) {
+        verdict = Promise.reject(error);
+      }
+      // A callback may have used the cache, and the entry may have left its slot.
+      if (verdict !== true || slots.changes !== changes) return new Asked(current, { value: stored, verdict });
     }
-    return verdict === true ? undefined : new Asked(current, { value: stored, verdict });
+    if (prepared !== undefined) return promised ? prepared.promise : value;
+    if (value === stored && slots.deservesPreparing(slot)) this.prepare(slot, parts, value, current);
+    return promised ? Promise.resolve(value) : value;
+  }
+
+  private prepare(slot: number, parts: Parts, value: unknown, current: unknown): void {
+    // An object in a key field is copied for each call.
+    const args =
+      this.hasCallbacks && !parts.some(isEncoded)
+        ? this.contract.schema.frozenArgs(this.index.partsAt(slot))
+        : undefined;
+    const promise = detached(() => Promise.resolve(value));
+    this.slots.prepare(slot, { promise, value, args, revisions: listOf(current) });
   }
 }
 
-/** Whether two revisions would have the same canonical text. It may say no when they would, as for nested ones. */
-function isSame(current: unknown, stored: unknown): boolean {
-  if (typeof current !== 'object' || current === null) return Object.is(current, stored);
-  if (typeof stored !== 'object' || stored === null) return false;
-  if (Object.getPrototypeOf(current) !== Object.prototype || Object.getPrototypeOf(stored) !== Object.prototype)
+function spells(current: unknown, traits: Traits | undefined): boolean {
+  try {
+    return current !== undefined && canonical(current, MAX_KEY_LENGTH) === traits?.revisions;
+  } catch {
     return false;
-  let members = 0;
-  for (const name in current) {
-    const member = (current as Args)[name];
-    if (member === undefined || !Object.is(member, (stored as Args)[name])) return false;
-    members++;
   }
-  for (const _ in stored) members--;
-  return members === 0;
+}
+
+/** A primitive as it is, and a record of primitives as its names and values in turn. Else `undefined`. */
+function listOf(revisions: unknown): unknown {
+  if (!isObject(revisions)) return revisions;
+  const list = revisions.constructor === Object ? Object.entries(revisions).flat() : undefined;
+  return list?.some(isObject) ? undefined : list;
+}
+
+/** Compares without making text. It may say no to revisions that are the same. */
+function isListed(current: unknown, list: unknown): boolean {
+  if (!isObject(current)) return list !== undefined && Object.is(current, list);
+  if (!Array.isArray(list) || current.constructor !== Object) return false;
+  let at = 0;
+  for (const name in current) if (name !== list[at++] || !Object.is((current as Args)[name], list[at++])) return false;
+  return at === list.length;
+}
+
+function isObject(value: unknown): value is object {
+  return typeof value === 'object' && value !== null;
 }

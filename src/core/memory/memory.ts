@@ -72,6 +72,11 @@ export class Memory {
     if (slot !== undefined) this.touchSlot(slot);
   }
 
+  /** A read found nothing to serve for the identity. */
+  missed(index: Index, parts: Parts): void {
+    this.policy.miss(index.hash(index.partition(parts), parts));
+  }
+
   touchSlot(slot: number): void {
     this.slots.numbers[slot * Column.COUNT + Column.HITS]++;
     this.policy.touch(slot);

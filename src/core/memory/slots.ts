@@ -1,14 +1,25 @@
 // biome-ignore-all lint/suspicious/noConstEnum: as literals, the columns cost a hit nothing.
 import type { Entry } from '../model/entry.js';
 import type { Part, Parts } from '../model/part.js';
+import type { Args } from '../model/schema.js';
 import { grown } from '../policy/columns.js';
 
 /** What an entry has besides numbers. Most entries of a definition share one such object. */
-export interface Traits
-  extends Omit<Entry, 'value' | 'storedAt' | 'freshUntil' | 'position' | 'resource' | 'bytes' | 'cost'> {
-  /** `revisions` as the authority gave them, so that a hit can compare without making text. */
-  readonly revision: unknown;
+export type Traits = Omit<Entry, 'value' | 'storedAt' | 'freshUntil' | 'position' | 'resource' | 'bytes' | 'cost'>;
+
+/** All that a hit needs besides numbers, in one place, for an entry that callers share as it is. */
+export interface Prepared {
+  readonly promise: Promise<unknown>;
+  readonly value: unknown;
+  /** For `revisions` and `authorize`; and what the first answered, in a form that is quick to compare. */
+  readonly args: Args | undefined;
+  readonly revisions: unknown;
 }
+
+/** Preparing pays only for an entry that is hit again and again, and its heap only for a share of a large cache. */
+const HITS_BEFORE_PREPARING = 4;
+const PREPARED_SHARE = 1 / 8;
+const ALWAYS_PREPARED = 16_384;
 
 /** A slot's numbers. A hit reads the first five, and the next three only once the log has moved. */
 export const enum Column {
@@ -32,13 +43,15 @@ export const enum Column {
 export class Slots<Owner> {
   numbers = new Float64Array(0);
   readonly values: unknown[] = [];
-  /** The value, already resolved. Only an entry that the hit path may share as it is gets one. */
-  readonly promises: (Promise<unknown> | undefined)[] = [];
+  readonly prepared: (Prepared | undefined)[] = [];
   readonly traits: (Traits | undefined)[] = [];
   /** `undefined` for a free slot. */
   readonly owners: (Owner | undefined)[] = [];
   /** The one part below the tenant, or all parts if there are several. */
   readonly keys: (Part | Parts)[] = [];
+  /** Moves whenever an entry is written or leaves. */
+  changes = 0;
+  private preparedCount = 0;
   private readonly free: number[] = [];
 
   /** Every slot in use is below this. */
@@ -77,7 +90,7 @@ export class Slots<Owner> {
     numbers[row + Column.SECOND_TAG] = tags.length > 2 ? Number.NaN : tags.length > 1 ? tags[1] : 0;
     numbers[row + Column.STORED_AT] = entry.storedAt;
     this.values[slot] = entry.value;
-    this.promises[slot] = undefined;
+    this.change(slot);
     this.traits[slot] = traits;
   }
 
@@ -104,13 +117,25 @@ export class Slots<Owner> {
     };
   }
 
-  keepPromise(slot: number, promise: Promise<unknown>): Promise<unknown> {
-    this.promises[slot] = promise;
-    return promise;
+  deservesPreparing(slot: number): boolean {
+    const hasRoom = this.preparedCount < Math.max(ALWAYS_PREPARED, this.end * PREPARED_SHARE);
+    return hasRoom && this.get(slot, Column.HITS) >= HITS_BEFORE_PREPARING;
+  }
+
+  prepare(slot: number, prepared: Prepared): void {
+    if (this.prepared[slot] === undefined) this.preparedCount++;
+    this.prepared[slot] = prepared;
   }
 
   release(slot: number): void {
-    this.values[slot] = this.promises[slot] = this.traits[slot] = this.owners[slot] = this.keys[slot] = undefined;
+    this.values[slot] = this.traits[slot] = this.owners[slot] = this.keys[slot] = undefined;
     this.free.push(slot);
+    this.change(slot);
+  }
+
+  private change(slot: number): void {
+    if (this.prepared[slot] !== undefined) this.preparedCount--;
+    this.prepared[slot] = undefined;
+    this.changes = (this.changes + 1) & 0xfffffff;
   }
 }

@@ -100,6 +100,11 @@ export class Schema {
     return args;
   }
 
+  /** For `revisions` and `authorize`, to which hits pass the same object again and again. */
+  frozenArgs(parts: Parts): Args {
+    return Object.freeze(this.args(parts));
+  }
+
   /** The whole identity as one text. It holds raw key fields. */
   identity(parts: Parts): string {
     return this.prefix + canonical(parts, Number.POSITIVE_INFINITY);
