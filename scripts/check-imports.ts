@@ -3,7 +3,7 @@ import { readdirSync, readFileSync } from 'node:fs';
 import { join, posix, sep } from 'node:path';
 
 /** Modules of Node that do no I/O. */
-const CORE_BUILTINS = ['async_hooks', 'crypto', 'diagnostics_channel', 'events', 'perf_hooks', 'util', 'zlib'];
+const CORE_BUILTINS = ['async_hooks', 'crypto', 'diagnostics_channel', 'events', 'timers', 'util', 'zlib'];
 /** The parts of tools that the package's root exports. They may do I/O, but load no package and no adapter. */
 const EXPORTED_TOOLS = ['tools/trace/break-even.ts', 'tools/trace/recorder.ts'];
 

@@ -158,6 +158,40 @@ describe('the misses of one tick', () => {
   });
 });
 
+describe('a batch of several callers', () => {
+  test("that runs in the context of one who has left gives that caller's private value to nobody", async () => {
+    const user = new AsyncLocalStorage();
+    const name = () => names.get({ tenant: 'acme', principal: user.getStore() });
+    const { docs, define } = withBatches({ load: name, loadMany: (list) => Promise.all(list.map(name)) });
+    const names = define({ name: 'name', scope: 'principal', key: [], load: ({ principal }) => principal });
+    const leaving = new AbortController();
+    void user.run('u1', () => ending(docs.get(doc(1), { signal: leaving.signal })));
+    const staying = user.run('u2', () => docs.get(doc(2)));
+    leaving.abort();
+    expect(await staying).toBe('u2');
+  });
+
+  test.each([404, 429, 500])("does not let one key's %i fail, pause or poison another", async (status) => {
+    const load = ({ id }) =>
+      id === 13 ? Promise.reject(httpError(status, { headers: { 'retry-after': '3600' } })) : id;
+    const stableErrors = [{ match: () => true, ttl: '10m' }];
+    const { docs } = withBatches({ load, loadMany: (list) => Promise.all(list.map(load)), stableErrors });
+    expect([await ending(docs.getMany([doc(2), doc(13)])), await docs.get(doc(2))]).toEqual([status, 2]);
+    expect(await Promise.all([1, 13].map((id) => ending(docs.get(doc(id)))))).toEqual([1, status]);
+  });
+
+  test('with a true cycle ends in an error after few loads', async () => {
+    const load = ({ id }, ctx) => ctx.getMany(docs, times(8, (other) => doc(other)).toSpliced(id, 1));
+    const { docs } = withBatches({
+      load,
+      loadMany: (list, ctx) => Promise.all(list.map((args, i) => load(args, ctx.each[i]))),
+    });
+    expect(await ending(docs.get(doc(0)))).toBe('SAFEHIT_NESTED_CYCLE');
+    await new Promise(setImmediate);
+    expect(docs.stats().originCalls).toBeLessThan(100);
+  });
+});
+
 describe('rows are matched by key', () => {
   const [one, two] = [1, 2].map((id) => ({ id: String(id), name: `user ${id}` }));
   const read = (loadMany, more = {}, ids = [2, 1, 3]) =>
@@ -184,6 +218,13 @@ describe('rows are matched by key', () => {
     ],
     ['order', () => [two, one, null]],
   ])('through %s', async (_how, loadMany, more = {}) => expect(await read(loadMany, more)).toEqual([two, one, null]));
+
+  test("of their own type first, and never 'null' for null or one order of members for another", async () => {
+    const ids = [null, 'null', 7, '7', { a: 1, b: 1 }, { b: 1, a: 1 }];
+    const loadMany = (list) => new Map(list.map((args, at) => [args, at]).toSpliced(1, 1));
+    const { docs } = withBatches({ key: ['id?'], loadMany });
+    expect(await docs.getMany(ids.map((id) => doc(id)))).toEqual([0, null, 2, 3, 4, 5]);
+  });
 
   test('of several fields', async () => {
     const rows = [
@@ -263,6 +304,12 @@ describe('ctx.prime', () => {
     await lagging.rows.invalidate(doc(1));
     await lagging.run();
     expect([during.held(), lagging.held()]).toEqual([[2], [2]]);
+  });
+
+  test('skips a row that its own definition would bypass', async () => {
+    const { run, held } = withList({ bypass: ({ id }, context) => id === 1 && context === 'draft' });
+    await run({ context: 'draft' });
+    expect(held()).toEqual([2]);
   });
 
   test('stores nothing from a bypass, or from a load that has timed out', async () => {

@@ -1,6 +1,7 @@
 // Calls that serve several keys at once: `loadMany` and `revisionsMany`.
+import { clearImmediate, setImmediate } from 'node:timers';
 import type { Clock, Timer } from './clock.js';
-import { Unencodable } from './model/canonical.js';
+import { canonical, Unencodable } from './model/canonical.js';
 import { SafehitError } from './model/errors.js';
 import { type Parts, toPart, wideText } from './model/part.js';
 import type { Args, Schema } from './model/schema.js';
@@ -9,7 +10,7 @@ import type { Args, Schema } from './model/schema.js';
 const PATIENCE_MS = 25;
 
 const SETTLED = Promise.resolve();
-/** Taken now, so that fake timers cannot hold a batch up. */
+/** Taken now, so that fake timers cannot hold a batch up. Jest may have replaced it already, but not `node:timers`. */
 const { nextTick } = process;
 
 /** Gathers the items of one tick into groups, each for one call. */
@@ -53,13 +54,17 @@ export class Batch<Item> {
   private open(): void {
     if (this.isOpen) return;
     this.isOpen = true;
+    let isOver = false;
+    const close = (): void => {
+      if (isOver) return;
+      isOver = true;
+      clearImmediate(fallback);
+      this.isOpen = false;
+      this.schedule();
+    };
+    const fallback = setImmediate(close);
     // A tick that is queued from a microtask runs only once the microtask queue is empty.
-    void SETTLED.then(() =>
-      nextTick(() => {
-        this.isOpen = false;
-        this.schedule();
-      }),
-    );
+    void SETTLED.then(() => nextTick(close));
   }
 
   private schedule(): void {
@@ -88,7 +93,6 @@ export function matchRows(
     new SafehitError('SAFEHIT_INVALID_RESULT', `${schema.name}: ${callback} returned ${problem}.`);
   const cure = `return a Map by key${callback === 'loadMany' ? ', or give the definition keyOf' : ''}`;
   const names = schema.fields.slice(schema.scopeLength).map((field) => field.name);
-  const fieldsOf = (parts: Parts): string[] => parts.slice(schema.scopeLength).map(wideText);
 
   if (Array.isArray(rows) && keyOf === undefined) {
     if (rows.length !== keys.length) throw refuse(`${rows.length} values for ${keys.length} keys; ${cure}`);
@@ -108,24 +112,28 @@ export function matchRows(
   const keyed: (readonly [unknown, unknown])[] = Array.isArray(rows)
     ? rows.filter((row) => row !== null && row !== undefined).map((row) => [keyOf?.(row), row])
     : [...rows];
-  const textOf = (key: unknown): string => {
+  const partsOf = (key: unknown): Parts => {
     const hasFields = typeof key === 'object' && key !== null && (names.length !== 1 || names[0] in key);
     if (!hasFields && names.length > 1) throw refuse(`a row whose key is not an object of ${names.join(', ')}`);
     try {
-      return JSON.stringify(names.map((name) => wideText(toPart(hasFields ? (key as Args)[name] : key))));
+      return names.map((name) => toPart(hasFields ? (key as Args)[name] : key));
     } catch (error) {
       throw error instanceof Unencodable ? refuse(`a row whose key ${error.message}`) : error;
     }
   };
-  const byKey = new Map(keyed.map(([key, row]) => [textOf(key), row]));
-  if (byKey.size < keyed.length) throw refuse('two rows for one key');
-  const wanted = keys.map((parts) => JSON.stringify(fieldsOf(parts)));
-  const matched = new Set(wanted.filter((key) => byKey.has(key)));
+  // A driver may give the id 7 as '7', so a key with no row of its own type takes one of another.
+  const exact = (parts: Parts): string => canonical(parts, Infinity);
+  const loose = (parts: Parts): string => exact(parts.map((part) => (isId(part) ? String(part) : part)));
+  const given = keyed.map(([key]) => partsOf(key));
+  const [byExact, byLoose] = [exact, loose].map((text) => new Map(given.map((parts, at) => [text(parts), at])));
+  if (byExact.size < keyed.length) throw refuse('two rows for one key');
+  const wanted = keys.map((parts) => parts.slice(schema.scopeLength));
+  const places = wanted.map((parts) => byExact.get(exact(parts)) ?? byLoose.get(loose(parts)));
   // The origin may fold case, say. The key would then be cached as absent although its row is there.
-  if (matched.size < byKey.size && wanted.some((key) => !matched.has(key))) {
+  if (places.includes(undefined) && new Set(places).size <= keyed.length) {
     throw refuse('a row that matches no key, and no row for another; spell keys as the origin does, with normalize');
   }
-  return wanted.map((key) => (matched.has(key) ? byKey.get(key) : null));
+  return places.map((at) => (at === undefined ? null : keyed[at][1]));
 }
 
 function isId(field: unknown): boolean {

@@ -69,6 +69,33 @@ export class Deadline {
   }
 }
 
+/** The deadline of work that goes on when nobody waits for it. It keeps the process alive only while somebody does. */
+export class Alarm {
+  private timer: Timer | undefined = undefined;
+
+  constructor(
+    private readonly clock: Clock,
+    readonly at: number,
+    private readonly ring: () => void,
+    isAwaited: boolean,
+  ) {
+    this.keepAlive(isAwaited);
+  }
+
+  keepAlive(isAwaited: boolean): void {
+    this.timer?.cancel();
+    this.timer = this.clock.after(
+      Math.max(0, this.at - this.clock.now()),
+      this.ring,
+      isAwaited ? undefined : 'background',
+    );
+  }
+
+  cancel(): void {
+    this.timer?.cancel();
+  }
+}
+
 /** The pause before retry number `retry`, counted from 0. It doubles up to `longestMs`, less a random share of up to half. */
 export function retryPause(clock: Clock, retry: number, firstMs: number, longestMs: number): number {
   return Math.min(longestMs, firstMs * 2 ** retry) * (1 - clock.random() / 2);

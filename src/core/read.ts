@@ -5,8 +5,8 @@ import { INTERNAL, type ReadHooks, type ReadOptions } from './hooks.js';
 import type { Outcome } from './load/commit.js';
 import type { Flight, Reservation } from './load/flight.js';
 import { type Flights, mayTake, mayTakeFailure, mayTakePartial, type Waiter } from './load/flights.js';
-import type { Load, LoadMode, LoadRequest } from './load/load.js';
-import { type Inner, type Outer, wouldDeadlock } from './load/nested.js';
+import { type Load, type LoadMode, LoadRequest, type Outer } from './load/load.js';
+import { circleThrough, cycleError, type Inner } from './load/nested.js';
 import type { Member } from './load/origin.js';
 import { andThen, ignore, type Maybe, toMaybe } from './maybe.js';
 import { Asked } from './memory/hit.js';
@@ -17,7 +17,7 @@ import type { Parts } from './model/part.js';
 import type { Audit } from './observe/audit.js';
 import { account, announce, decisionOf, type Report } from './observe/report.js';
 import { timeoutMs } from './options/call.js';
-import { callbackDeadline } from './revisions.js';
+import { callbackOverdue } from './revisions.js';
 
 /** Loads that a moving revision may spoil before the read gives up. */
 const MAX_REVISION_MOVES = 3;
@@ -25,6 +25,8 @@ const MAX_REVISION_MOVES = 3;
 const MAX_ROUNDS = 8;
 /** After its deadline, a read has this long for the checks of a stale answer. */
 const GRACE_MS = 100;
+/** A circle of plain reads that has not ended by itself in this time is a cycle. */
+const CIRCLE_MS = 1000;
 
 /** The parts of one definition that a read uses. */
 export interface Source {
@@ -64,10 +66,13 @@ export class Read implements Query, Waiter, Report, Inner {
   private purpose: 'get' | 'peek' | 'explain' = 'get';
   /** What it would fail for, if it failed now. */
   private stage: Failure['reason'] = 'origin';
-  /** The caller's, and that of the callback that it waits for. */
+  /** The caller's, and that of a step that might never end. */
   private deadline: Deadline | undefined = undefined;
-  private callback: Deadline | undefined = undefined;
+  private stepDeadline: Deadline | undefined = undefined;
   private asked: Asked | undefined;
+  private flight: Flight | undefined = undefined;
+  /** A batch has let it down, so it stays out of them. */
+  private alone = false;
 
   constructor(
     private readonly source: Source,
@@ -78,12 +83,18 @@ export class Read implements Query, Waiter, Report, Inner {
     this.context = options?.context;
     this.hooks = options?.[INTERNAL];
     this.ticket = source.entries.engine.sequence;
-    this.freshOnly = setting?.outer?.strict === true;
+    const outer = setting?.outer;
+    this.freshOnly =
+      outer !== undefined && (outer.strict || (outer.loads[0].request.forRefresh && this.hooks === undefined));
     this.asked = setting?.asked;
   }
 
   get isStale(): boolean {
     return this.lookup.found && this.lookup.verdict.reason !== 'within-ttl';
+  }
+
+  get load(): Load | undefined {
+    return this.outcome?.kind === 'again' && this.flight?.hasEnded ? undefined : this.flight?.lastLoad;
   }
 
   /** Every step resumes in this caller's async context, so `revisions` and `authorize` never see another's. */
@@ -99,9 +110,9 @@ export class Read implements Query, Waiter, Report, Inner {
         if (this.take(lookup instanceof Promise ? await this.wait(lookup) : lookup)) break;
         if (this.hooks?.load === false) return undefined;
 
-        const flight = this.flightFor(mode);
+        const done = this.join(mode, reservation);
+        const flight = this.flight as Flight;
         const isOwn = !this.coalesced;
-        const done = this.join(flight, reservation);
         reservation = undefined;
         let outcome: Outcome;
         try {
@@ -120,6 +131,7 @@ export class Read implements Query, Waiter, Report, Inner {
         } else if (outcome.kind === 'failed') {
           if (isOwn || mayTakeFailure(this, outcome)) await this.fallBack(outcome.error, outcome.errorClass, 'origin');
         } else if (outcome.because === 'unshared') round = MAX_ROUNDS;
+        else if (outcome.because === 'batch-failed') this.alone = true;
         else if (outcome.because === 'filled-elsewhere') this.coalesced = true;
         else if (++moves === MAX_REVISION_MOVES) throw this.unstable();
       }
@@ -250,58 +262,48 @@ export class Read implements Query, Waiter, Report, Inner {
 
   /** Holds this tick's batch until the read knows whether it will load. */
   private reserve(mode: LoadMode): Reservation | undefined {
-    if (this.source.entries.contract.loadMany === undefined || this.hooks?.load !== undefined) return undefined;
+    if (this.source.entries.contract.loadMany === undefined || this.hooks?.load !== undefined || this.alone)
+      return undefined;
     const batch = mode === 'cached' ? this.source.flights.origin.currentBatch() : this.setting?.many;
     return batch && { batch, cancel: batch.expect() };
   }
 
-  /** The identity's flight, or else a new one, which this read must start. */
-  private flightFor(wanted: LoadMode): Flight {
+  /** Becomes a waiter of the identity's flight, which it starts if there is none. */
+  private join(mode: LoadMode, reservation: Reservation | undefined): Promise<Outcome> {
     const { entries, flights } = this.source;
     const outer = this.setting?.outer;
-    const running = wanted === 'cached' ? flights.joinable(this) : undefined;
-    const isBlocked = running !== undefined && outer !== undefined && wouldDeadlock(running, outer, entries.name);
-    if (this.coordination === undefined && wanted === 'cached') entries.engine.memory.missed(entries.index, this.parts);
-    this.coalesced = running !== undefined && !isBlocked;
-    return running !== undefined && !isBlocked
-      ? running
-      : flights.create(this.request(isBlocked ? 'private' : wanted, false));
-  }
-
-  private join(flight: Flight, reservation: Reservation | undefined): Promise<Outcome> {
-    const { entries, flights } = this.source;
-    const outer = this.setting?.outer;
-    const isOwn = !this.coalesced;
+    let running = mode === 'cached' ? flights.joinable(this) : undefined;
+    const circle = outer && circleThrough(running?.call, outer);
+    if (circle === 'strict') throw cycleError(entries.name);
+    if (running !== undefined && circle === 'batch') {
+      flights.supersede(running);
+      running = undefined;
+      this.alone = true;
+    }
+    if (this.flight === undefined && mode === 'cached') entries.engine.memory.missed(entries.index, this.parts);
+    const isOwn = running === undefined;
+    const flight = running ?? flights.create(this.request(mode, false));
+    this.flight = flight;
+    this.coalesced = !isOwn;
     entries.counters.now.waiters++;
-    outer?.loads[0].call.startWaiting(this, flight);
-    const done = flight.join(isOwn, this.deadlineOf()?.at ?? Infinity, outer !== undefined);
+    const done = flight.join(this, isOwn, this.deadlineOf()?.at ?? Infinity, outer);
     if (this.hooks?.onPartial !== undefined) this.listen(flight, isOwn, this.hooks.onPartial);
-    if (isOwn) flights.start(flight, this.lookup, reservation);
-    else reservation?.cancel();
-    return done;
+    if (isOwn) flights.start(flight, this.lookup, this.alone ? undefined : reservation);
+    if (!isOwn || this.alone) reservation?.cancel();
+    return circle === 'plain' ? this.limit(done, CIRCLE_MS, () => cycleError(entries.name)) : done;
   }
 
   private leave(flight: Flight): void {
     this.source.entries.counters.now.waiters--;
     this.coordination = flight.request.mode !== 'cached' ? 'none' : flight.coordinated ? 'fleet' : 'process';
-    this.setting?.outer?.loads[0].call.stopWaiting(this);
     flight.leave(this, this.deadline?.ended !== undefined);
   }
 
   private request(mode: LoadMode, background: boolean): LoadRequest {
     const { parts, context, revisions, hooks, setting } = this;
-    const depth = background || setting?.outer === undefined ? 0 : setting.outer.loads[0].request.depth + 1;
-    return {
-      parts,
-      context,
-      mode,
-      revisions,
-      previous: this.lookup.previous,
-      depth,
-      hooks,
-      many: setting?.many,
-      background,
-    };
+    const many = this.alone ? undefined : setting?.many;
+    const outer = background ? undefined : setting?.outer?.loads[0].request;
+    return new LoadRequest(parts, context, mode, revisions, background, this.lookup.previous, hooks, many, outer);
   }
 
   private listen(flight: Flight, isOwn: boolean, receive: (partial: unknown) => void): void {
@@ -381,14 +383,15 @@ export class Read implements Query, Waiter, Report, Inner {
   /** The caller's deadline runs from the first time that it must wait. */
   private deadlineOf(): Deadline | undefined {
     const { options } = this;
-    if (!this.freshOnly && options?.signal === undefined && options?.timeout === undefined) return undefined;
+    if (!this.setting?.outer?.strict && options?.signal === undefined && options?.timeout === undefined)
+      return undefined;
     this.deadline ??= this.newDeadline(options?.timeout === undefined ? Infinity : timeoutMs(options.timeout));
     return this.deadline;
   }
 
   private newDeadline(ms: number): Deadline {
     const { name, engine } = this.source.entries;
-    const signal = this.freshOnly ? this.setting?.outer?.loads[0].call.signal : this.options?.signal;
+    const signal = this.setting?.outer?.strict ? this.setting.outer.loads[0].call.signal : this.options?.signal;
     const overdue = (): SafehitError => {
       const message = `${name}: no answer within this read's timeout of ${timeoutMs(this.options?.timeout)} ms.`;
       return new SafehitError('SAFEHIT_TIMEOUT', message);
@@ -399,14 +402,18 @@ export class Read implements Query, Waiter, Report, Inner {
   /** A callback that hangs must not hang the read. */
   private bound<T>(answer: Maybe<T>, callback: string): Maybe<T> {
     if (!(answer instanceof Promise) || this.purpose === 'peek') return answer;
-    const { engine, contract } = this.source.entries;
-    this.callback?.dispose();
-    this.callback = callbackDeadline(engine.clock, contract, callback);
-    return this.callback.within(answer);
+    const { contract } = this.source.entries;
+    return this.limit(answer, contract.loadTimeout, () => callbackOverdue(contract, callback));
+  }
+
+  private limit<T>(step: Promise<T>, ms: number, overdue: () => SafehitError): Promise<T> {
+    this.stepDeadline?.dispose();
+    this.stepDeadline = new Deadline(this.source.entries.engine.clock, ms, overdue);
+    return this.stepDeadline.within(step);
   }
 
   private dispose(): void {
     this.deadline?.dispose();
-    this.callback?.dispose();
+    this.stepDeadline?.dispose();
   }
 }

@@ -3,8 +3,8 @@ import type { Entries } from './entries.js';
 import { INTERNAL, type ReadOptions } from './hooks.js';
 import type { Nestable } from './load/context.js';
 import { Flights } from './load/flights.js';
-import type { Load } from './load/load.js';
-import { enter, inherit, type Outer } from './load/nested.js';
+import type { Load, Outer } from './load/load.js';
+import { enter, inherit, spoil } from './load/nested.js';
 import { Asked, HitPath } from './memory/hit.js';
 import { checkCount, checkOptionNames } from './model/check.js';
 import type { Decision, Detailed } from './model/decision.js';
@@ -52,7 +52,7 @@ export class Reader implements Source, Nestable {
 
   get(args: Args, options: ReadOptions | undefined): Promise<unknown> {
     try {
-      if (options !== undefined) checkGetOptions(options);
+      if (options !== undefined) checkOptions(options);
       const parts = this.schema.read(args);
       const hit = this.hit(parts, options, true);
       if (hit instanceof Promise) return hit;
@@ -69,7 +69,7 @@ export class Reader implements Source, Nestable {
 
   async getMany(argsList: readonly Args[], given: ReadOptions | undefined, strict?: Outer): Promise<unknown[]> {
     if (!Array.isArray(argsList)) throw invalidOption(`${this.schema.name}.getMany: the first argument`, 'an array');
-    if (given !== undefined) checkGetOptions(given);
+    if (given !== undefined) checkOptions(given);
     const options = strict === undefined ? given : optionsOf(strict);
     const values: unknown[] = new Array(argsList.length);
     const pending: [index: number, read: Read][] = [];
@@ -90,23 +90,23 @@ export class Reader implements Source, Nestable {
   }
 
   async getDetailed(args: Args, options: ReadOptions | undefined): Promise<Detailed<unknown>> {
-    if (options !== undefined) checkGetOptions(options);
+    if (options !== undefined) checkOptions(options);
     const read = this.read(this.schema.read(args), options, settingOf(undefined));
     const value = await this.run(read);
     return Object.assign(decisionOf(this.entries, read), { value });
   }
 
   getIfFresh(args: Args, options: ReadOptions | undefined): unknown {
-    if (options !== undefined) checkGetOptions(options);
+    if (options !== undefined) checkOptions(options);
     const parts = this.schema.read(args);
     const hit = this.hit(parts, options, false);
     if (hit !== undefined && !(hit instanceof Asked)) return hit;
     const setting = settingOf(hit);
     const read = this.read(parts, options, setting);
-    const value = untracked(() => read.peek());
-    if (setting?.outer === undefined || read.entry === undefined) return value;
+    if (setting?.outer === undefined) return read.peek();
     enter(setting.outer, this.entries, parts);
-    inherit(setting.outer, this.entries, read);
+    const value = untracked(() => read.peek());
+    if (read.entry !== undefined) inherit(setting.outer, this.entries, read);
     return value;
   }
 
@@ -173,6 +173,9 @@ export class Reader implements Source, Nestable {
   private async runFor(outer: Outer, read: Read): Promise<unknown> {
     enter(outer, this.entries, read.parts);
     if ((outer.loads[0].request.depth + 1) % LEVELS_PER_STACK === 0) await undefined;
+    const { transparent } = this.entries.contract.hooks;
+    // An adapter may answer the loader from the head of a response, long before this read ends.
+    if (transparent) outer.loads[0].call.beforeEnd(() => inherit(outer, this.entries, read));
     let failed = true;
     try {
       const value = await read.get();
@@ -183,6 +186,12 @@ export class Reader implements Source, Nestable {
       if (failed || read.entry !== undefined) inherit(outer, this.entries, read);
     }
   }
+}
+
+/** A loader that catches an abort must not have its fallback stored. */
+function checkOptions(options: ReadOptions): void {
+  if (options?.signal?.aborted) spoil((currentLoads() as readonly Load[] | undefined) ?? [], 'failed');
+  checkGetOptions(options);
 }
 
 /** The setting of a plain call, after the hit path has answered `hit`. */

@@ -1,6 +1,5 @@
 import { Batch, matchRows } from './batch.js';
 import type { Clock } from './clock.js';
-import { Deadline } from './deadline.js';
 import { andThen, type Maybe, toMaybe } from './maybe.js';
 import { canonical, Unencodable } from './model/canonical.js';
 import type { Dependency } from './model/entry.js';
@@ -14,10 +13,9 @@ interface Question {
   resolve(answer: unknown): void;
 }
 
-/** The deadline of a callback other than `load`. */
-export function callbackDeadline(clock: Clock, { schema, loadTimeout }: Contract, callback: string): Deadline {
+export function callbackOverdue({ schema, loadTimeout }: Contract, callback: string): SafehitError {
   const message = `${schema.name}: ${callback} did not answer within the loadTimeout of ${loadTimeout} ms.`;
-  return new Deadline(clock, loadTimeout, () => new SafehitError('SAFEHIT_TIMEOUT', message));
+  return new SafehitError('SAFEHIT_TIMEOUT', message);
 }
 
 /** One definition's way to ask which revisions are current. */

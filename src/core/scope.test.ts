@@ -93,6 +93,51 @@ describe.each([
   });
 });
 
+test('nested reads run side by side when blocked loaders hold every permit', async () => {
+  const { define, clock } = testCache();
+  const load = async ({ tenant, id }) => {
+    await clock.sleep(50);
+    for (let child = 1; id < 128 && child <= 10; child++) await docs.get({ tenant, id: 128 * child + id });
+    return clock.now();
+  };
+  const docs = define({ load });
+  const reads = Promise.all(times(128, (id) => docs.get({ ...acme, id })));
+  await clock.advance('1s');
+  expect(Math.max(...(await reads))).toBe(550);
+});
+
+test('a circle of plain reads is an error only if it does not end by itself', async () => {
+  const { define, clock } = testCache();
+  const prefetches = [];
+  const users = define({
+    name: 'user',
+    load: (args) => (args.id === 1 ? prefetches.push(feeds.get(args)) && clock.sleep(5) : feeds.get(args)),
+  });
+  const feeds = define({ name: 'feed', load: (args) => users.get(args).then(() => 'feed') });
+  const reads = [1, 2].map((id) => ending(users.get({ ...acme, id })));
+  await clock.advance('1s');
+  expect([await prefetches[0], await reads[1]]).toEqual(['feed', 'SAFEHIT_NESTED_CYCLE']);
+});
+
+test.each([
+  ['was refused by authorize', { authorize: () => false }, (docs, args) => docs.getIfFresh(args) ?? 'fallback'],
+  ['had been aborted', {}, (docs, args) => docs.get(args, { signal: AbortSignal.abort() }).catch(() => 'fallback')],
+])('the fallback for a read that %s is not stored', async (_how, inner, read) => {
+  const { pages } = withPages(read, inner);
+  expect([await pages.get(acme), pages.stats().entries]).toEqual(['fallback', 0]);
+});
+
+test('a refresh waits for fresh inner values, so that it can be stored', async () => {
+  const windows = { ttl: '1m', staleWhileRevalidate: '1h' };
+  const { pages, define, clock } = withPages((docs, args) => docs.get(args), windows, windows);
+  const site = define({ name: 'site', ...windows, load: (args) => pages.get(args) });
+  await site.get(acme);
+  await clock.advance('2m');
+  expect(await site.get(acme)).toBe('v1');
+  await clock.settle();
+  expect(site.getIfFresh(acme)).toBe('v2');
+});
+
 test('a value built from a stale one is returned and not stored', async () => {
   const { docs, pages, clock } = withPages(
     (docs, args) => docs.get(args),
@@ -107,7 +152,7 @@ test('a value built from a stale one is returned and not stored', async () => {
 });
 
 test('a value of another cache, whose invalidations would not reach it, keeps the outer value out', async () => {
-  const { docs } = withOrigin();
+  const { docs } = withOrigin({ revisions: () => 1 });
   const { pages } = withPages((_own, args) => docs.get(args));
   expect([await pages.get(acme), pages.stats().entries, warnings()]).toEqual([
     'v1',

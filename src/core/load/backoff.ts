@@ -8,6 +8,8 @@ const FAILURES_BEFORE_PAUSE = 5;
 const FIRST_PAUSE_MS = 100;
 const LONGEST_PAUSE_MS = 10_000;
 const LONGEST_RETRY_AFTER_MS = 3_600_000;
+/** While a whole scope fails, that says little about one identity. */
+const LONGEST_THROTTLED_PAUSE_MS = 1000;
 const FORGET_AFTER_MS = 60_000;
 const MOST_REMEMBERED = 10_000;
 
@@ -74,13 +76,14 @@ export class Backoff {
     const streak =
       known && now < known.until + FORGET_AFTER_MS ? known : { failures: 0, failedAt: -Infinity, until: now };
     const tally = this.tallyOf(parts) ?? { succeeded: 0, lost: 0, at: now };
-    // One identity that fails again and again is no evidence against its scope, nor a failing scope against an identity.
+    // One identity that fails again and again is no evidence against its scope.
     if (now - streak.failedAt > WINDOW_MS) {
       tally.lost++;
       streak.failedAt = now;
     }
-    const retry = isThrottled(tally) ? -1 : ++streak.failures - FAILURES_BEFORE_PAUSE;
-    const pauseMs = retry < 0 ? 0 : retryPause(clock, retry, FIRST_PAUSE_MS, LONGEST_PAUSE_MS);
+    const retry = ++streak.failures - FAILURES_BEFORE_PAUSE;
+    const longestMs = isThrottled(tally) ? LONGEST_THROTTLED_PAUSE_MS : LONGEST_PAUSE_MS;
+    const pauseMs = retry < 0 ? 0 : retryPause(clock, retry, FIRST_PAUSE_MS, longestMs);
     const askedMs = Math.min(LONGEST_RETRY_AFTER_MS, retryAfterMs(error, clock.wallTime()));
     streak.until = Math.max(streak.until, now + Math.max(pauseMs, askedMs));
     remember(this.streaks, schema.identity(parts), streak);

@@ -6,19 +6,21 @@ import { deadAt, type Entry } from '../model/entry.js';
 import { SafehitError } from '../model/errors.js';
 import type { Parts } from '../model/part.js';
 import { MAX_TAGS_PER_ENTRY, type TagId } from '../model/tags.js';
-import { callbackDeadline } from '../revisions.js';
 import type { FillLease } from '../tier.js';
 import { Load } from './load.js';
 
-export interface Loaded {
-  readonly kind: 'loaded';
-  readonly load: Load;
-  readonly entry: Entry;
-  readonly notStored: Evidence['notStored'];
-  /** False for the loader's own mutable object, which only one caller may have. */
-  readonly isProtected: boolean;
-  /** The engine's sequence number when the authority was asked again. */
-  readonly confirmed: number;
+export class Loaded {
+  readonly kind = 'loaded';
+
+  constructor(
+    readonly load: Load,
+    readonly entry: Entry,
+    readonly notStored: Evidence['notStored'],
+    /** False for the loader's own mutable object, which only one caller may have. */
+    readonly isProtected = true,
+    /** The engine's sequence number when the authority was asked again. */
+    readonly confirmed = Infinity,
+  ) {}
 }
 
 /** How a flight ended. */
@@ -32,11 +34,12 @@ export type Outcome =
       readonly load?: Load | undefined;
     }
   /** Nothing to hand out: the waiter starts again. */
-  | { readonly kind: 'again'; readonly because: 'filled-elsewhere' | 'revision-moved' | 'unshared' };
+  | { readonly kind: 'again'; readonly because: 'filled-elsewhere' | 'revision-moved' | 'unshared' | 'batch-failed' };
 
 /** The flight's right to store. */
 export interface Fence {
-  readonly superseded: boolean;
+  /** It has been superseded, or has ended. */
+  readonly isFenced: boolean;
   takeLease(): FillLease | undefined;
 }
 
@@ -63,11 +66,11 @@ export function sealValue(load: Load, value: unknown, now: number): Loaded {
   const ttl = load.freshness?.ttl ?? (absent ? contract.negativeTtl : contract.ttl);
   const entry = entryOf(load, absent ? 'absent' : 'value', value, ttl, now);
   const refusal = absent || isValid(load, value) ? refusalOf(load, entry, now) : ({ reason: 'invalid' } as const);
-  if (request.mode === 'bypass') return loaded(load, entry, refusal);
+  if (request.mode === 'bypass') return new Loaded(load, entry, refusal);
   if (refusal?.detail !== undefined) entries.warn('SAFEHIT_NESTED_READ', `${name} is not cached: ${refusal.detail}`);
   if (contract.values === 'reference' && contract.size !== undefined) {
     entry.bytes = entries.weigh(entry, request.parts, 0);
-    return loaded(load, entry, refusal);
+    return new Loaded(load, entry, refusal);
   }
 
   const kept = engine.values.keep(value, contract.values);
@@ -76,13 +79,13 @@ export function sealValue(load: Load, value: unknown, now: number): Loaded {
     entry.copy = kept.copy;
     entry.local ||= kept.local === true;
     entry.bytes = entries.weigh(entry, request.parts, kept.bytes);
-    return loaded(load, entry, refusal);
+    return new Loaded(load, entry, refusal);
   }
   // A value may use a key field as the name of a member.
   const detail = kept.detail.replace(/\.([\w$]+)/g, (step, member) => (request.parts.includes(member) ? '[*]' : step));
   entries.warn('SAFEHIT_UNSUPPORTED_VALUE', `${name} is not cached, and each caller loads its own: ${detail}`);
   // A refusal must reach an outer load, for which the value's type alone would be harmless.
-  return { ...loaded(load, entry, load.refusal ?? { reason: 'unsupported-value', detail }), isProtected: false };
+  return new Loaded(load, entry, load.refusal ?? { reason: 'unsupported-value', detail }, false);
 }
 
 /** An error's class would not survive another process, so its entry is local. */
@@ -90,13 +93,13 @@ export function sealError(load: Load, error: unknown, ttl: number, now: number):
   const entry = entryOf(load, 'error', error, ttl, now);
   entry.local = true;
   entry.bytes = load.entries.weigh(entry, load.request.parts, ERROR_BYTES);
-  return loaded(load, entry, refusalOf(load, entry, now));
+  return new Loaded(load, entry, refusalOf(load, entry, now));
 }
 
 /** Asks the authorities again, and stores. If they have moved, nobody can say which revision the value belongs to. */
 export function commit(sealed: Loaded, fence: Fence, now: number): Maybe<Outcome> {
   const { load, entry } = sealed;
-  const { engine, contract, authority, counters } = load.entries;
+  const { engine, authority, counters } = load.entries;
   const { parts, context, mode } = load.request;
   if (mode === 'bypass' || (!authority.exists && entry.dependencies.length === 0)) return store(sealed, fence, now);
   const confirmed = engine.next();
@@ -104,8 +107,7 @@ export function commit(sealed: Loaded, fence: Fence, now: number): Maybe<Outcome
     authority.ask(parts, context),
     (revisions) => revisions === entry.revisions && engine.authorities.confirm(entry.dependencies, context),
   );
-  const answer = held instanceof Promise ? callbackDeadline(engine.clock, contract, 'revisions').within(held) : held;
-  return andThen(answer, (stands): Maybe<Outcome> => {
+  return andThen(held, (stands): Maybe<Outcome> => {
     if (stands) return store({ ...sealed, confirmed }, fence, engine.clock.now());
     counters.rejectedFills++;
     return { kind: 'again', because: 'revision-moved' };
@@ -120,11 +122,12 @@ export function dropStored(entries: Entries, parts: Parts, fence: Fence): Maybe<
 
 /** `ctx.prime`: stores `value` as if a load of its own had begun with `list`, and had read all that `list` has. */
 export function prime(list: Load, entries: Entries, parts: Parts, value: unknown, tags: readonly TagId[]): void {
-  const { engine, index } = entries;
-  const { owner, inherited } = list;
+  const { engine, index, contract } = entries;
+  const { owner } = list;
   // What is made from the previous value is older than the stamp.
   if (list.request.mode === 'bypass' || list.refusal !== undefined || list.sawPrevious || !owner.isCurrent(list))
     return;
+  if (contract.bypass?.(contract.schema.args(parts), list.request.context)) return;
   const now = engine.clock.now();
   const stored = engine.memory.get(index, parts);
   if (stored && entries.judge(parts, stored, stored, engine.trust(now), now).outcome === 'fresh') return;
@@ -132,9 +135,13 @@ export function prime(list: Load, entries: Entries, parts: Parts, value: unknown
   const request = { ...list.request, parts, revisions: undefined };
   const rowOwner = Object.create(owner, { declaredTags: { value: entries.declaredTags(parts) } });
   const row = new Load(entries, request, rowOwner, list.call, list.startedAt, list.position, list.begun);
-  row.inherit().addTags([...tags, ...(inherited?.tags ?? [])]);
-  row.inherit().depend(list.dependencies);
-  if (inherited !== undefined) row.inherit().limit(inherited);
+  row.inherit().addTags(tags);
+  // What a batch has in common comes with its call.
+  for (const source of list.sources.filter((one) => one !== list.call.common)) {
+    row.inherit().addTags(source.tags);
+    row.inherit().depend(source.dependencies.values());
+    row.inherit().limit(source);
+  }
   const { entry, notStored } = sealValue(row, value, now);
   const lagMs = Math.max(list.lagMs, row.lagMs);
   if (notStored ?? entries.objection(parts, entry, { startedAt: list.startedAt, lagMs }, false, now)) return;
@@ -149,12 +156,12 @@ function store(sealed: Loaded, fence: Fence, now: number): Maybe<Loaded> {
   const { entries } = load;
   const { parts, mode } = load.request;
   if (mode !== 'cached') return sealed;
-  const objection = entries.objection(parts, entry, load, fence.superseded, now);
+  const objection = entries.objection(parts, entry, load, fence.isFenced, now);
   // The lag tells a late waiter that the value may be old, so no other reason may hide it.
   const refusal =
     objection === 'origin-lag' ? { reason: objection } : (sealed.notStored ?? (objection && { reason: objection }));
   if (refusal !== undefined) {
-    const outdated = OUTDATES.has(refusal.reason) && !fence.superseded;
+    const outdated = OUTDATES.has(refusal.reason) && !fence.isFenced;
     return andThen(outdated ? dropStored(entries, parts, fence) : undefined, () => refuse(sealed, refusal));
   }
   const lease = fence.takeLease();
@@ -167,7 +174,7 @@ function store(sealed: Loaded, fence: Fence, now: number): Maybe<Loaded> {
   return lease.store(entry).then((answer) => {
     const later = entries.engine.clock.now();
     const refused = answer === 'fenced' || answer === 'invalidated';
-    const reason = refused ? answer : entries.objection(parts, entry, load, fence.superseded, later);
+    const reason = refused ? answer : entries.objection(parts, entry, load, fence.isFenced, later);
     return reason === undefined ? keepInMemory(sealed, later) : refuse(sealed, { reason });
   });
 }
@@ -185,13 +192,8 @@ function refuse(sealed: Loaded, notStored: NonNullable<Loaded['notStored']>): Lo
   return { ...sealed, notStored };
 }
 
-function loaded(load: Load, entry: Entry, notStored: Loaded['notStored']): Loaded {
-  return { kind: 'loaded', load, entry, notStored, isProtected: true, confirmed: Infinity };
-}
-
 function entryOf(load: Load, kind: Entry['kind'], value: unknown, ttl: number, now: number): Entry {
   const { contract, engine } = load.entries;
-  const { inherited } = load;
   const own = kind === 'error' ? undefined : load.freshness;
   const entry: Entry = {
     kind,
@@ -211,11 +213,12 @@ function entryOf(load: Load, kind: Entry['kind'], value: unknown, ttl: number, n
     cost: load.cost ?? now - load.startedAt,
     local: !contract.shared,
   };
-  if (inherited === undefined) return entry;
-  entry.freshUntil = Math.min(entry.freshUntil, inherited.freshUntil);
-  entry.staleWhileRevalidate = Math.min(entry.staleWhileRevalidate, inherited.staleWhileRevalidate);
-  entry.staleIfError = Math.min(entry.staleIfError, inherited.staleIfError);
-  entry.local ||= inherited.local;
+  for (const inherited of load.sources) {
+    entry.freshUntil = Math.min(entry.freshUntil, inherited.freshUntil);
+    entry.staleWhileRevalidate = Math.min(entry.staleWhileRevalidate, inherited.staleWhileRevalidate);
+    entry.staleIfError = Math.min(entry.staleIfError, inherited.staleIfError);
+    entry.local ||= inherited.local;
+  }
   return entry;
 }
 

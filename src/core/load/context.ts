@@ -9,8 +9,8 @@ import { invalidOption, parseDuration } from '../model/units.js';
 import type { BatchContext, CommonContext, FreshnessOverride, LoadContext } from '../options/context.js';
 import { untracked } from '../scope.js';
 import { prime } from './commit.js';
-import type { Load } from './load.js';
-import { type Outer, strangerIn } from './nested.js';
+import { inheritedBy, type Load, type Outer } from './load.js';
+import { strangerIn } from './nested.js';
 
 const FRESHNESS_OPTIONS = ['ttl', 'staleWhileRevalidate', 'staleIfError', 'keepPrevious'] as const;
 
@@ -94,8 +94,7 @@ function tagIds({ entries }: Load, tags: readonly string[], method: string): Tag
 }
 
 function addTags(loads: readonly Load[], tags: readonly string[]): void {
-  const ids = tagIds(loads[0], tags, 'ctx.addTags');
-  for (const load of loads) load.inherit().addTags(ids);
+  inheritedBy(loads).addTags(tagIds(loads[0], tags, 'ctx.addTags'));
 }
 
 function setFreshness(loads: readonly Load[], freshness: FreshnessOverride): void {

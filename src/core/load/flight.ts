@@ -1,4 +1,5 @@
 import type { Batch } from '../batch.js';
+import { Alarm } from '../deadline.js';
 import type { Watcher } from '../engine.js';
 import type { Entries } from '../entries.js';
 import { andThen, type Maybe } from '../maybe.js';
@@ -8,9 +9,10 @@ import { classify } from '../model/error-class.js';
 import { SafehitError } from '../model/errors.js';
 import { GONE } from '../model/log.js';
 import type { TagId } from '../model/tags.js';
+import { callbackOverdue } from '../revisions.js';
 import type { FillLease, SharedRead, SharedTier } from '../tier.js';
 import { commit, dropStored, type Fence, type Outcome, sealError, sealValue } from './commit.js';
-import { Load, type LoadOwner, type LoadRequest } from './load.js';
+import { Load, type LoadOwner, type LoadRequest, type Outer } from './load.js';
 import { type Call, type Member, type Origin, turnMissed } from './origin.js';
 
 type State =
@@ -47,7 +49,6 @@ export class Flight implements Member, LoadOwner, Fence, Watcher {
   /** The engine's sequence number when the authority's answer was taken. */
   asked: number;
   waiters = 0;
-  needed: boolean;
   deadline: number;
   turnBy: number | undefined = undefined;
   superseded = false;
@@ -56,6 +57,11 @@ export class Flight implements Member, LoadOwner, Fence, Watcher {
   /** It is the only load among all processes, or found that none was needed. */
   coordinated = false;
   lease: FillLease | undefined = undefined;
+  /** Also after its end. */
+  lastLoad: Load | undefined = undefined;
+  outers: Map<object, Outer> | undefined = undefined;
+  /** For the steps that no call watches over. */
+  private alarm: Alarm | undefined = undefined;
   private state: State = WAITING;
   private settle!: (outcome: Outcome) => void;
   /** For the reads that joined it, who can be sent away early. */
@@ -77,7 +83,6 @@ export class Flight implements Member, LoadOwner, Fence, Watcher {
     this.declaredTags = this.entries.declaredTags(request.parts);
     this.asked = this.entries.engine.next();
     this.entries.engine.memory.tenants.startLoad(tenant);
-    this.needed = request.depth > 0;
     this.isRefresh = request.background;
     this.deadline = request.background ? Infinity : -Infinity;
     this.done = new Promise((resolve) => {
@@ -85,8 +90,16 @@ export class Flight implements Member, LoadOwner, Fence, Watcher {
     });
   }
 
+  get isFenced(): boolean {
+    return this.superseded || this.hasEnded;
+  }
+
   get hasEnded(): boolean {
     return this.state === ENDED;
+  }
+
+  get needed(): boolean {
+    return this.outers !== undefined;
   }
 
   get call(): Call | undefined {
@@ -110,12 +123,14 @@ export class Flight implements Member, LoadOwner, Fence, Watcher {
     else void this.coordinate(turn, tier, sighted).then(() => this.callOrigin(reservation));
   }
 
-  /** `deadline` is the waiter's own. */
-  join(isStarter: boolean, deadline: number, isNested: boolean): Promise<Outcome> {
-    if (this.waiters++ === 0) this.call?.attend(1);
+  /** `deadline` is the waiter's own, and `outer` the loads that it reads for. */
+  join(waiter: object, isStarter: boolean, deadline: number, outer: Outer | undefined): Promise<Outcome> {
+    if (this.waiters++ === 0) this.attend(1);
     this.deadline = Math.max(this.deadline, deadline);
-    if (isNested) {
-      this.needed = true;
+    if (outer !== undefined) {
+      this.outers ??= new Map();
+      this.outers.set(waiter, outer);
+      outer.loads[0].call.block(1);
       this.call?.need();
     }
     if (isStarter) return this.done;
@@ -129,11 +144,13 @@ export class Flight implements Member, LoadOwner, Fence, Watcher {
   /** A load that has reached the origin goes on without waiters: throwing its result away would keep an overload alive. */
   leave(waiter: object, gaveUp: boolean): void {
     this.listeners?.delete(waiter);
+    this.outers?.get(waiter)?.loads[0].call.block(-1);
+    this.outers?.delete(waiter);
     this.doubted ||= gaveUp;
     if (--this.waiters > 0 || this.hasEnded) return;
     const { engine } = this.entries;
     const { mode, hooks } = this.request;
-    this.call?.attend(-1);
+    this.attend(-1);
     const canBeStored = mode === 'cached' && !this.superseded && this.load?.shared !== false && engine.isOpen;
     if (!canBeStored || !(this.isRefresh || (this.load !== undefined && !hooks?.hangUp))) this.abandon();
     else if (!engine.watchers.has(this)) {
@@ -215,6 +232,7 @@ export class Flight implements Member, LoadOwner, Fence, Watcher {
     const { entries } = this;
     const load = new Load(entries, this.request, this, call, now, entries.engine.log.position, entries.engine.next());
     this.state = { step: 'loading', call, load, borrowed };
+    this.lastLoad = load;
     return load;
   }
 
@@ -224,13 +242,15 @@ export class Flight implements Member, LoadOwner, Fence, Watcher {
   }
 
   /** `load` is `undefined` when the flight never reached the origin. */
-  reject(load: Load | undefined, error: unknown): void {
+  reject(load: Load | undefined, error: unknown, mayRetry = false): void {
+    if (mayRetry && this.waiters > 0) this.finish({ kind: 'again', because: 'batch-failed' });
     if (this.hasEnded) return;
     const { entries, request } = this;
     const errorClass = classify(error, entries.contract.isTransient);
     const failed = { kind: 'failed', error, errorClass, load } as const;
     entries.counters.failedFills++;
-    const mayBeStable = load !== undefined && errorClass !== 'transient' && request.mode !== 'bypass';
+    // A batch's error may be another key's.
+    const mayBeStable = load?.call.loads.length === 1 && errorClass !== 'transient' && request.mode !== 'bypass';
     const ttl = mayBeStable ? stableFor(entries, error) : undefined;
     if (load !== undefined && ttl !== undefined) this.commit(load, error, ttl, entries.engine.clock.now());
     else if (load !== undefined && errorClass === 'refused' && request.mode === 'cached') {
@@ -239,10 +259,21 @@ export class Flight implements Member, LoadOwner, Fence, Watcher {
     } else this.finish(failed);
   }
 
+  private attend(change: 1 | -1): void {
+    this.call?.attend(change);
+    this.alarm?.keepAlive(change === 1);
+  }
+
+  private watch(ring: (() => void) | undefined): void {
+    const { engine, contract } = this.entries;
+    this.alarm?.cancel();
+    this.alarm = ring && new Alarm(engine.clock, engine.clock.now() + contract.loadTimeout, ring, this.waiters > 0);
+  }
+
   private callOrigin(reservation: Reservation | undefined): void {
     const { parts, context, mode } = this.request;
     if (this.hasEnded) reservation?.cancel();
-    else if (reservation === undefined) this.origin.call([this]);
+    else if (reservation === undefined) this.origin.call([this], this);
     else {
       reservation.batch.add(mode + this.entries.contract.schema.scopeText(parts), context, this);
       reservation.cancel();
@@ -255,12 +286,10 @@ export class Flight implements Member, LoadOwner, Fence, Watcher {
     sighted?: SharedRead,
   ): Promise<void> {
     const { entries } = this;
-    const { engine, contract } = entries;
     const claim = new AbortController();
     this.state = { step: 'waiting', claim };
-    this.turnBy = engine.clock.now() + contract.loadTimeout;
-    const giveUp = (): void => this.reject(undefined, turnMissed(entries));
-    const timer = engine.clock.after(contract.loadTimeout, giveUp, this.isRefresh ? 'background' : undefined);
+    this.watch(() => this.reject(undefined, turnMissed(entries)));
+    this.turnBy = this.alarm?.at;
     try {
       if (turn !== undefined) await turn;
       // After a wait, what the read saw in the store is old.
@@ -269,7 +298,7 @@ export class Flight implements Member, LoadOwner, Fence, Watcher {
     } catch (error) {
       this.failClosed(undefined, error);
     } finally {
-      timer.cancel();
+      this.watch(undefined);
     }
   }
 
@@ -330,6 +359,7 @@ export class Flight implements Member, LoadOwner, Fence, Watcher {
     }
     if (!(outcome instanceof Promise)) this.finish(outcome);
     else {
+      this.watch(() => this.failClosed(load, callbackOverdue(this.entries.contract, 'revisions')));
       outcome.then(
         (committed) => this.finish(committed),
         (error: unknown) => this.failClosed(load, error),
@@ -339,7 +369,7 @@ export class Flight implements Member, LoadOwner, Fence, Watcher {
 
   /** An error of ours or of a callback other than `load`. It never allows a stale answer. */
   private failClosed(load: Load | undefined, error: unknown): void {
-    this.entries.counters.failedFills++;
+    if (!this.hasEnded) this.entries.counters.failedFills++;
     this.finish({ kind: 'failed', error, errorClass: 'unknown', load });
   }
 
@@ -347,7 +377,6 @@ export class Flight implements Member, LoadOwner, Fence, Watcher {
     const { entries, load } = this;
     const error = new SafehitError('SAFEHIT_LOAD_ABANDONED', `${entries.name}: nobody waits for this load any more.`);
     if (this.state.step === 'loading') entries.counters.unknownOutcomes++;
-    // A commit that is under way must not store after this.
     this.superseded = true;
     this.finish({ kind: 'failed', error, errorClass: 'unknown', load });
   }
@@ -362,6 +391,7 @@ export class Flight implements Member, LoadOwner, Fence, Watcher {
     if (state === ENDED) return;
     const { engine } = this.entries;
     this.state = ENDED;
+    this.watch(undefined);
     this.registry.withdraw(this);
     if (engine.watchers.size > 0) engine.watchers.delete(this);
     this.releaseLease(false);

@@ -39,8 +39,8 @@ class Queue {
  * A limit on calls at a time, with a bounded queue.
  *
  * A loader that waits for a nested read keeps its permit, so loaders could take them all and wait for loads queued
- * behind them. Those loads are therefore `needed`: they go first, and when every holder is blocked on a nested read,
- * one of them runs beyond the limit. The origin still sees no more calls at work than the limit allows.
+ * behind them. Those loads are therefore `needed`: they go first, and holders that are blocked on a nested read do not
+ * count against them.
  */
 export class Semaphore {
   running = 0;
@@ -56,7 +56,7 @@ export class Semaphore {
   ) {}
 
   admits(needed: boolean): boolean {
-    return this.running < this.limit || (needed && this.blocked === this.running);
+    return this.running - (needed ? this.blocked : 0) < this.limit;
   }
 
   checkRoom(): void {

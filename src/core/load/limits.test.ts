@@ -118,17 +118,19 @@ describe('backoff', () => {
     expect(origin.calls).toBeLessThan(2500);
   });
 
-  test('bad rows, however often they are asked for, fail no healthy key', async () => {
-    const { docs, origin, clock } = withOrigin();
+  test.each([0, 30])('bad rows fail no healthy key, also after a blip of %i failures', async (blip) => {
+    const { docs, origin, clock, fail } = withOrigin();
+    fail(httpError(503));
+    for (let id = 0; id < blip; id++) await ending(docs.get(doc(-1 - id)));
     const pause = { headers: { 'retry-after': '3600' } };
     origin.answer = ({ id }) =>
       id < 3 ? Promise.reject(httpError(id === 0 ? 429 : 500, id === 0 ? pause : {})) : 'fine';
-    for (let round = 0; round < 500; round++) {
+    for (let round = 0; round < 2500; round++) {
       for (const id of [0, 1, 2]) await ending(docs.get(doc(id)));
-      if (round % 50 === 0) expect(await ending(docs.get(doc(3 + round)))).toBe('fine');
+      if (round % 50 === 0 && (blip === 0 || round > 1500)) expect(await ending(docs.get(doc(3 + round)))).toBe('fine');
       clock.jump(2);
     }
-    expect(origin.calls).toBeLessThan(40);
+    expect(origin.calls).toBeLessThan(100);
   });
 
   test('one identity that keeps failing does not close the origin to the rest', async () => {

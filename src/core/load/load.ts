@@ -11,20 +11,33 @@ import type { FillLease } from '../tier.js';
 export type LoadMode = 'cached' | 'private' | 'bypass';
 
 /** What the read that starts a load gives it. */
-export interface LoadRequest {
-  readonly parts: Parts;
-  readonly context: unknown;
-  readonly mode: LoadMode;
-  /** What the authority said before the load. */
-  readonly revisions: string | undefined;
-  readonly previous?: Entry | undefined;
-  /** How many loads are waiting for this one, one inside the other. */
-  readonly depth: number;
-  readonly hooks?: ReadHooks | undefined;
-  /** The same for all reads of one `getMany`. */
-  readonly many?: object | undefined;
-  /** The read does not wait for it. */
-  readonly background: boolean;
+export class LoadRequest {
+  constructor(
+    readonly parts: Parts,
+    readonly context: unknown,
+    readonly mode: LoadMode,
+    /** What the authority said before the load. */
+    readonly revisions: string | undefined,
+    /** The read does not wait for it. */
+    readonly background: boolean,
+    readonly previous?: Entry,
+    readonly hooks?: ReadHooks,
+    /** The same for all reads of one `getMany`. */
+    readonly many?: object,
+    /** The load that waits for this one. */
+    outer?: LoadRequest,
+    /** How many loads are waiting for this one, one inside the other. */
+    readonly depth: number = outer === undefined ? 0 : outer.depth + 1,
+    /** It serves a refresh, which can wait for fresh values and is of no use without them. */
+    readonly forRefresh: boolean = background || outer?.forRefresh === true,
+  ) {}
+}
+
+/** The loads on whose behalf a read is made: one, or the members of one batch. */
+export interface Outer {
+  readonly loads: readonly Load[];
+  /** `ctx.get`, which refuses what a plain `get` answers at the price of the outer value's entry. */
+  readonly strict: boolean;
 }
 
 /** The flight that a load belongs to, as the load sees it. */
@@ -32,6 +45,8 @@ export interface LoadOwner {
   readonly idempotencyKey: string;
   readonly declaredTags: readonly TagId[];
   readonly lease: FillLease | undefined;
+  /** By read, the loads that are waiting for it. */
+  readonly outers: ReadonlyMap<object, Outer> | undefined;
   isCurrent(load: Load): boolean;
   /** The result will be right only for the read that started it. */
   unshare(load: Load): void;
@@ -41,21 +56,23 @@ export interface LoadOwner {
 /** The call of `load` or `loadMany` that a load is a part of. */
 export interface LoadCall {
   readonly signal: AbortSignal;
-  readonly isBatch: boolean;
-  /** The flights that its nested reads are waiting for. */
-  readonly awaited: Iterable<Awaitable>;
-  startWaiting(read: object, flight: Awaitable): void;
-  stopWaiting(read: object): void;
+  readonly loads: readonly Load[];
+  /** What a batch has read or added for all its members, if it has. */
+  readonly common: Inherited | undefined;
+  /** One of its nested reads is waiting for a flight. */
+  readonly isWaiting: boolean;
+  inherit(): Inherited;
+  /** `change` is 1 when a nested read begins to wait for a flight, and -1 when that ends. */
+  block(change: 1 | -1): void;
+  /** Runs `task` when the loader has answered, before anything is made of that. */
+  beforeEnd(task: () => void): void;
   renew(): void;
-}
-
-export interface Awaitable {
-  readonly call: LoadCall | undefined;
 }
 
 /** What a load has read or added. Most loads have neither, and then there is none. */
 export class Inherited {
-  readonly tags = new Set<TagId>();
+  private readonly tagSet = new Set<TagId>();
+  private tagList: readonly TagId[] = [];
   readonly dependencies = new Map<string, Dependency>();
   /** The least that any nested read allows. */
   freshUntil = Infinity;
@@ -63,8 +80,15 @@ export class Inherited {
   staleIfError = Infinity;
   local = false;
 
+  /** The members of a batch share this one array. */
+  get tags(): readonly TagId[] {
+    // The copy has no spare capacity.
+    if (this.tagList.length < this.tagSet.size) this.tagList = [...this.tagSet].slice();
+    return this.tagList;
+  }
+
   addTags(tags: Iterable<TagId>): void {
-    for (const tag of tags) this.tags.add(tag);
+    for (const tag of tags) this.tagSet.add(tag);
   }
 
   /** Two answers for one identity are both kept: they cannot both hold, so the value is loaded again. */
@@ -80,6 +104,11 @@ export class Inherited {
   }
 }
 
+export function inheritedBy(loads: readonly Load[]): Inherited {
+  return (loads.length === 1 ? loads[0] : loads[0].call).inherit();
+}
+
+const NO_SOURCES: readonly Inherited[] = [];
 const OF_ANY_AGE = { ...AGELESS, staleWhileRevalidate: Infinity };
 
 /** One identity's part in one call of a loader: when it began, what it read, and what the loader said about its value. */
@@ -87,14 +116,14 @@ export class Load implements Stamp {
   resource: TagId = 0;
   /** How far behind the origin may be. */
   readonly lagMs: number;
-  inherited: Inherited | undefined = undefined;
+  private inherited: Inherited | undefined = undefined;
   freshness: { readonly [Option in keyof FreshnessOverride]?: number } | undefined = undefined;
   cost: number | undefined = undefined;
   refusal: Evidence['notStored'] = undefined;
   /** Whether reads besides the one that started it may have its result. */
   shared = true;
-  /** A nested read failed, so a failure of this load says nothing about its own origin. */
-  nestedFailure = false;
+  /** The worst that its nested reads did to it. After one that `failed`, its own failure says nothing about its origin. */
+  spoilt: 'unstorable' | 'failed' | 'private' | undefined = undefined;
   /** It has looked at the previous value. */
   sawPrevious = false;
   /** What the loader published before its end. */
@@ -114,15 +143,24 @@ export class Load implements Stamp {
     this.lagMs = entries.contract.originLag;
   }
 
+  /** What it has inherited, by itself and with its batch. */
+  get sources(): readonly Inherited[] {
+    const { inherited } = this;
+    const { common } = this.call;
+    return inherited === undefined && common === undefined ? NO_SOURCES : [inherited ?? [], common ?? []].flat();
+  }
+
   /** The tags known so far, apart from the partition's and the resource's. */
   get tags(): readonly TagId[] {
-    const { declaredTags } = this.owner;
-    if (!this.inherited?.tags.size) return declaredTags;
-    return [...new Set([...declaredTags, ...this.inherited.tags])].slice(); // The copy has no spare capacity.
+    let tags = this.owner.declaredTags;
+    for (const source of this.sources) tags = tags.length === 0 ? source.tags : tags.concat(source.tags);
+    return tags;
   }
 
   get dependencies(): readonly Dependency[] {
-    return this.inherited?.dependencies.size ? [...this.inherited.dependencies.values()] : NO_DEPENDENCIES;
+    let dependencies = NO_DEPENDENCIES;
+    for (const source of this.sources) dependencies = dependencies.concat([...source.dependencies.values()]);
+    return dependencies;
   }
 
   inherit(): Inherited {
@@ -163,8 +201,12 @@ export class Load implements Stamp {
     this.owner.unshare(this);
   }
 
-  nestedReadFailed(): void {
-    this.nestedFailure = true;
+  spoil(how: NonNullable<Load['spoilt']>, detail: string | undefined): void {
+    if (this.spoilt !== 'private' && (this.spoilt !== 'failed' || how === 'private')) this.spoilt = how;
+    this.refuse(
+      detail === undefined ? { reason: 'nested-not-stored' } : { reason: 'nested-not-stored', detail },
+      how !== 'private',
+    );
   }
 
   publish(value: unknown): void {

@@ -1,6 +1,6 @@
 import { AsyncResource } from 'node:async_hooks';
 import { Batch, matchRows } from '../batch.js';
-import type { Timer } from '../clock.js';
+import { Alarm } from '../deadline.js';
 import type { Entries } from '../entries.js';
 import type { Tenant } from '../memory/tenants.js';
 import { classify } from '../model/error-class.js';
@@ -11,8 +11,9 @@ import { LoadScope } from '../scope.js';
 import { Backoff } from './backoff.js';
 import { batchContextFor, contextFor } from './context.js';
 import { type Applicant, Permit, Semaphore } from './limiter.js';
-import type { Awaitable, Load, LoadCall, LoadRequest } from './load.js';
+import { Inherited, type Load, type LoadCall, type LoadRequest } from './load.js';
 
+const NO_LOADS: readonly Load[] = [];
 const SETTLED = Promise.resolve();
 const tenantSemaphores = new WeakMap<Tenant, Semaphore>();
 
@@ -32,7 +33,8 @@ export interface Member {
   /** `borrowed`: the call runs in the async context of another caller's read. */
   begin(call: Call, now: number, borrowed: boolean): Load;
   resolve(load: Load, value: unknown, now: number): void;
-  reject(load: Load | undefined, error: unknown): void;
+  /** With `mayRetry`, its waiters load again without the batch. */
+  reject(load: Load | undefined, error: unknown, mayRetry?: boolean): void;
 }
 
 /** One definition's way to its origin: batches, limits, backoff, and how long a load usually takes. */
@@ -52,7 +54,7 @@ export class Origin {
   /** `undefined` without `loadMany`. */
   newBatch(): Batch<Member> | undefined {
     const { contract, engine } = this.entries;
-    return contract.loadMany && new Batch(engine.clock, (members) => this.call(members.filter((one) => !one.hasEnded)));
+    return contract.loadMany && new Batch(engine.clock, (members) => this.call(members.filter(isPending), members[0]));
   }
 
   /** The batch that this tick's reads share. */
@@ -61,8 +63,9 @@ export class Origin {
     return this.batch;
   }
 
-  call(members: readonly Member[]): void {
-    if (members.length > 0) new Call(this, members).start();
+  /** `host` is the member in whose read's async context this runs. It may have ended. */
+  call(members: readonly Member[], host: Member): void {
+    if (members.length > 0) new Call(this, members, host).start();
   }
 
   semaphoresOf(tenant: Tenant): readonly Semaphore[] {
@@ -82,24 +85,25 @@ export class Origin {
 /** One call of `load` or `loadMany`: its permit, its scope, its signal and its time. */
 export class Call implements LoadCall, Applicant {
   private step: 'queued' | 'running' | 'over' = 'queued';
-  private loads: readonly Load[] = [];
+  loads: readonly Load[] = NO_LOADS;
+  common: Inherited | undefined = undefined;
   private scope: LoadScope | undefined = undefined;
   private permit: Permit | undefined = undefined;
   /** Members that have not ended, and those of them that a read waits for. */
   private wanted: number;
   private attended = 0;
   private controller: AbortController | undefined = undefined;
-  private waits: Map<object, Awaitable> | undefined = undefined;
-  private timer: Timer | undefined = undefined;
-  private ringAt = Infinity;
+  private waits = 0;
+  private tasks: (() => void)[] | undefined = undefined;
+  private alarm: Alarm | undefined = undefined;
   private timeoutAt = Infinity;
   private leaseMs: number;
-  private onEnd: (() => void)[] | undefined = undefined;
   private takeOver: (() => void) | undefined = undefined;
 
   constructor(
     private readonly origin: Origin,
     private members: readonly Member[],
+    private readonly host: Member,
   ) {
     this.wanted = members.length;
     this.leaseMs = members[0].request.mode === 'cached' ? origin.entries.contract.lease : Infinity;
@@ -118,8 +122,8 @@ export class Call implements LoadCall, Applicant {
     return this.loads.length > 1;
   }
 
-  get awaited(): Iterable<Awaitable> {
-    return this.waits?.values() ?? [];
+  get isWaiting(): boolean {
+    return this.waits > 0;
   }
 
   start(): void {
@@ -156,14 +160,19 @@ export class Call implements LoadCall, Applicant {
     this.permit?.need();
   }
 
-  startWaiting(read: object, flight: Awaitable): void {
-    this.waits ??= new Map();
-    this.waits.set(read, flight);
-    this.permit?.block(1);
+  inherit(): Inherited {
+    this.common ??= new Inherited();
+    return this.common;
   }
 
-  stopWaiting(read: object): void {
-    if (this.waits?.delete(read)) this.permit?.block(-1);
+  block(change: 1 | -1): void {
+    this.waits += change;
+    this.permit?.block(change);
+  }
+
+  beforeEnd(task: () => void): void {
+    this.tasks ??= [];
+    this.tasks.push(task);
   }
 
   renew(): void {
@@ -172,13 +181,13 @@ export class Call implements LoadCall, Applicant {
 
   /** In workerd a timer dies with its request, and a suspended machine's is late. */
   ringIfOverdue(): void {
-    if (this.timer !== undefined && this.origin.entries.engine.clock.now() > this.ringAt) this.ring();
+    if (this.alarm !== undefined && this.origin.entries.engine.clock.now() > this.alarm.at) this.ring();
   }
 
   /** A member has gained its first waiter or lost its last. Only a read that waits keeps the process alive. */
   attend(change: 1 | -1): void {
     this.attended += change;
-    if (this.timer !== undefined && this.attended === (change === 1 ? 1 : 0)) this.watch(this.ringAt);
+    if (this.attended === (change === 1 ? 1 : 0)) this.alarm?.keepAlive(change === 1);
   }
 
   /** A member has ended before the call. Many drivers ignore the signal, so a running call keeps its permit. */
@@ -196,22 +205,18 @@ export class Call implements LoadCall, Applicant {
         resolve();
       };
       const timer = this.origin.entries.engine.clock.after(Math.max(0, patienceMs), writeOff, 'background');
-      this.onEnd ??= [];
-      this.onEnd.push(() => timer.cancel(), resolve);
+      this.beforeEnd(() => resolve(timer.cancel()));
     });
   }
 
   private run(): void {
     const { entries } = this.origin;
     const { engine, contract, counters } = entries;
-    if (this.wanted < this.members.length) this.members = this.members.filter((member) => !member.hasEnded);
-    const [first] = this.members;
-    const { many, mode } = first.request;
+    if (this.wanted < this.members.length) this.members = this.members.filter(isPending);
+    const { mode } = this.host.request;
     const now = engine.clock.now();
     this.step = 'running';
-    this.loads = this.members.map((member) =>
-      member.begin(this, now, member !== first && (many === undefined || member.request.many !== many)),
-    );
+    this.loads = this.members.map((member) => member.begin(this, now, this.isBorrowedBy(member)));
     this.scope = new LoadScope(this.loads);
     counters.originCalls++;
     if (mode !== 'bypass') counters.fillAttempts += this.loads.length;
@@ -221,15 +226,14 @@ export class Call implements LoadCall, Applicant {
     }
     // A takeover comes from a timer, and must run in the async context of the read whose load it repeats.
     if (this.leaseMs < Infinity) this.takeOver = AsyncResource.bind(() => this.repeat());
-    this.timer?.cancel();
-    this.timer = undefined;
-    this.ringAt = Math.min(this.timeoutAt, now + this.leaseMs);
+    this.alarm?.cancel();
+    this.alarm = undefined;
     this.scope.run(Call.callInScope, this).then(
       (result) => this.succeed(result),
-      (error: unknown) => this.fail(error),
+      (error: unknown) => this.fail(error, true),
     );
     // A loader that has answered by then needs no timer.
-    void SETTLED.then(() => this.step === 'running' && this.watch(this.ringAt));
+    void SETTLED.then(() => this.step === 'running' && this.watchLease(this.loads[0].startedAt));
   }
 
   /** The result is awaited here, inside the scope, because an ORM's query starts only then. */
@@ -275,7 +279,7 @@ export class Call implements LoadCall, Applicant {
     try {
       if (this.usesLoadMany()) rows = matchRows(contract.schema, 'loadMany', keysOf(loads), result, contract.keyOf);
     } catch (error) {
-      this.fail(error);
+      this.fail(error, false);
       return;
     }
     const now = engine.clock.now();
@@ -288,19 +292,22 @@ export class Call implements LoadCall, Applicant {
     }
   }
 
-  private fail(error: unknown): void {
+  /** `thrown`: by the loader, and perhaps for one key alone. Other callers' keys must not fail with it. */
+  private fail(error: unknown, thrown: boolean): void {
     if (this.step === 'over') return;
-    const { origin, loads } = this;
+    const { origin, loads, members } = this;
     const { contract, counters, engine } = origin.entries;
     const [{ request, startedAt }] = loads;
+    const mayRetry = thrown && members.some((member) => this.isBorrowedBy(member));
     this.end();
     if (this.wanted > 0 && request.mode !== 'bypass') {
       counters.originMs += engine.clock.now() - startedAt;
-      const isOriginsFault = !loads.some((load) => load.nestedFailure);
-      if (isOriginsFault && classify(error, contract.isTransient) === 'transient')
-        origin.backoff?.failed(request.parts, error);
+      const isOriginsFault = !mayRetry && !loads.some(({ spoilt }) => spoilt === 'failed');
+      if (isOriginsFault && classify(error, contract.isTransient) === 'transient') {
+        origin.backoff?.failed(request.parts, this.isBatch ? undefined : error);
+      }
     }
-    for (const [i, load] of loads.entries()) this.members[i].reject(load, error);
+    for (const [i, load] of loads.entries()) members[i].reject(load, error, mayRetry);
   }
 
   private watchLease(now: number): void {
@@ -308,11 +315,8 @@ export class Call implements LoadCall, Applicant {
   }
 
   private watch(at: number): void {
-    const { clock } = this.origin.entries.engine;
-    this.timer?.cancel();
-    this.ringAt = at;
-    const delayMs = Math.max(0, at - clock.now());
-    this.timer = clock.after(delayMs, () => this.ring(), this.attended === 0 ? 'background' : undefined);
+    this.alarm?.cancel();
+    this.alarm = new Alarm(this.origin.entries.engine.clock, at, () => this.ring(), this.attended > 0);
   }
 
   /** The wait for a permit, the lease or the load's own time has run out. */
@@ -322,24 +326,21 @@ export class Call implements LoadCall, Applicant {
       this.refuse(turnMissed(this.origin.entries));
       return;
     }
-    const timedOut = this.ringAt >= this.timeoutAt || this.wanted === 0;
+    const timedOut = this.alarm?.at === this.timeoutAt || this.wanted === 0;
     const limit = timedOut ? `its loadTimeout of ${contract.loadTimeout} ms` : 'its lease';
     const message = `${name}: a load overran ${limit}; whether the origin did the work is unknown.`;
     const error = new SafehitError('SAFEHIT_LOAD_TIMEOUT', message);
     counters.unknownOutcomes += this.wanted;
-    if (timedOut) this.fail(error);
+    if (timedOut) this.fail(error, false);
     else this.takeOver?.();
     this.abort(error);
   }
 
   /** The successor gets the permit and twice the lease, or an origin slower than the lease would never be heard. */
   private repeat(): void {
-    const successor = new Call(
-      this.origin,
-      this.members.filter((member) => !member.hasEnded),
-    );
+    const successor = new Call(this.origin, this.members.filter(isPending), this.host);
     Object.assign(successor, { permit: this.permit, timeoutAt: this.timeoutAt, leaseMs: 2 * this.leaseMs });
-    for (const _ of this.awaited) this.permit?.block(-1);
+    for (let wait = 0; wait < this.waits; wait++) this.permit?.block(-1);
     this.permit = undefined;
     this.end();
     successor.run();
@@ -353,10 +354,15 @@ export class Call implements LoadCall, Applicant {
   private end(): void {
     this.step = 'over';
     this.scope?.close();
-    this.timer?.cancel();
-    this.timer = undefined;
+    this.alarm?.cancel();
+    this.alarm = undefined;
     this.permit?.release();
-    if (this.onEnd !== undefined) for (const listener of this.onEnd) listener();
+    if (this.tasks !== undefined) for (const task of this.tasks.splice(0)) task();
+  }
+
+  private isBorrowedBy(member: Member): boolean {
+    const { many } = this.host.request;
+    return member !== this.host && (many === undefined || member.request.many !== many);
   }
 }
 
@@ -371,4 +377,8 @@ function isNeeded(member: Member): boolean {
 
 function keysOf(loads: readonly Load[]): Parts[] {
   return loads.map(({ request }) => request.parts);
+}
+
+function isPending(member: Member): boolean {
+  return !member.hasEnded;
 }

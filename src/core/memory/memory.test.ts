@@ -133,3 +133,12 @@ test('a background refresh does not keep the process alive', () => {
     console.log(JSON.stringify([await docs.get({}), await docs.get({}), loads]));`);
   expect(served).toEqual([1, 1, 2]);
 });
+
+test('an authority that hangs keeps the process alive only while a read waits', () => {
+  const endings =
+    run(`const define = (name, loadTimeout, asked = 0) => createCache().define({ name, scope: 'public', key: [],
+      ttl: '1h', loadTimeout, load: () => 1, revisions: () => (asked++ === 0 ? 1 : new Promise(() => {})) });
+    const code = (error) => error.code;
+    console.log(JSON.stringify([await define('a', 50).get({}).catch(code), await define('b', '1h').get({}, { timeout: 20 }).catch(code)]));`);
+  expect(endings).toEqual(['SAFEHIT_TIMEOUT', 'SAFEHIT_TIMEOUT']);
+});

@@ -2,6 +2,7 @@ import { isDeepStrictEqual } from 'node:util';
 import { sleep } from '../clock.js';
 import { COLD, type Entries } from '../entries.js';
 import type { Flights } from '../load/flights.js';
+import { LoadRequest } from '../load/load.js';
 import { ignore } from '../maybe.js';
 import { AGELESS, type Entry } from '../model/entry.js';
 import type { Parts } from '../model/part.js';
@@ -52,7 +53,7 @@ export class Audit {
     const { entries, flights } = this;
     const { engine, counters, contract, name } = entries;
     const { revisions, dependencies } = entry;
-    const flight = flights.create({ parts, context, revisions, mode: 'private', depth: 0, background: true });
+    const flight = flights.create(new LoadRequest(parts, context, 'private', revisions, true));
     flights.start(flight, COLD, undefined);
     const outcome = await flight.done;
     if (outcome.kind !== 'loaded' && !(outcome.kind === 'failed' && outcome.errorClass === 'refused')) return;
