@@ -28,6 +28,10 @@ export const datedRows: Rows = [
   }),
 ];
 
+export function rowsWith(time: (ms: number) => unknown): Rows {
+  return [({ tenant, id }) => ({ id, tenant, note: TEXT, createdAt: time(1.7e12), updatedAt: time(1.8e12) })];
+}
+
 export const rowsWithBytes: Rows = [({ tenant, id }) => ({ id, tenant, note: TEXT, digest: Buffer.alloc(32, 1) })];
 
 /** About 100 KB as JSON. */

@@ -1,7 +1,9 @@
 // The engine in one process, beside its peers. Times are CPU time per operation.
+import { AsyncLocalStorage } from 'node:async_hooks';
 import { type Measure, runBenchmark } from '../harness/index.js';
-import { datedRows, largeValues, rowsWithBytes, twoTags } from './data.js';
+import { datedRows, largeValues, rowsWith, rowsWithBytes, twoTags } from './data.js';
 import type { Args, Library } from './library.js';
+import { model } from './model.js';
 import { asyncCacheDedupe, bentoCache, cacheable, cacheManager, lruCache, noCache } from './peers.js';
 import { safehit } from './subject.js';
 import {
@@ -40,6 +42,22 @@ function againstCloning(workload: (scenario: Scenario) => Workload, scenario: Sc
   };
 }
 
+/** The same beside a stripped-down model, which shows what any cache with these checks would cost. */
+function againstModel(workload: Workload, peers: readonly Peer[]): Measure['contenders'] {
+  return { ...against(workload, peers), '(stripped-down model)': workload(model) };
+}
+
+/** As in a service with tracing or request contexts. Before Node 24 that taxes every `await`, as safehit's load scope does. */
+const withContexts =
+  (library: Library): Library =>
+  () => {
+    new AsyncLocalStorage().run({}, () => {});
+    return library();
+  };
+
+const TAXED = Number.parseInt(process.versions.node, 10) < 24;
+const target = (untaxed: number, taxed: number): number => (TAXED ? taxed : untaxed);
+
 const revisions = ({ id }: Args) => ({ document: Number(id) % 7 });
 const authorize = ({ tenant }: Args) => tenant !== 'suspended';
 const HEAP = { unit: 'bytes', rounds: 1, warmUps: 0 };
@@ -47,21 +65,39 @@ const HEAP = { unit: 'bytes', rounds: 1, warmUps: 0 };
 await runBenchmark([
   {
     name: 'get hit',
-    contenders: { ...against(hits(), ALL), '(the loop alone)': hits()(noCache) },
-    targets: { 'lru-cache': 2, cacheable: 5, 'cache-manager': 5, BentoCache: 15 },
+    contenders: {
+      ...againstModel(hits(), ALL),
+      'lru-cache, AsyncLocalStorage in use': hits()(withContexts(lruCache)),
+      '(the loop alone)': hits()(noCache),
+    },
+    targets: {
+      'lru-cache': target(2, 1.5),
+      'lru-cache, AsyncLocalStorage in use': 2,
+      cacheable: 5,
+      'cache-manager': 5,
+      BentoCache: 15,
+    },
   },
   {
     name: 'hit with new UUID strings',
-    contenders: against(hitsWithNewStrings(), ['lru-cache', 'async-cache-dedupe']),
-    targets: { 'lru-cache': 1.4 },
+    contenders: againstModel(hitsWithNewStrings(), ['lru-cache', 'async-cache-dedupe']),
+    targets: { 'lru-cache': target(1.4, 1.1) },
   },
   {
     name: 'hit with two tags, amid invalidations',
-    contenders: against(hitsAmidInvalidations({ tags: twoTags }), ['async-cache-dedupe', 'cacheable', 'BentoCache']),
-    targets: { 'async-cache-dedupe': 4 },
+    contenders: againstModel(hitsAmidInvalidations({ tags: twoTags }), [
+      'async-cache-dedupe',
+      'cacheable',
+      'BentoCache',
+    ]),
+    targets: { 'async-cache-dedupe': target(4, 3) },
   },
   { name: 'getIfFresh', contenders: against(synchronousHits(), ['lru-cache']), targets: { 'lru-cache': 2 } },
-  { name: 'miss, fill and evict', contenders: against(misses(), ALL), targets: { 'async-cache-dedupe': 1.5 } },
+  {
+    name: 'miss, fill and evict',
+    contenders: againstModel(misses(), ALL),
+    targets: { 'async-cache-dedupe': target(1.2, 1) },
+  },
   {
     name: 'heap per entry, untagged',
     contenders: against(heapPerEntry(), ['lru-cache', 'async-cache-dedupe']),
@@ -73,6 +109,13 @@ await runBenchmark([
     contenders: against(heapPerEntry({ tags: twoTags }), ['async-cache-dedupe']),
     limit: 400,
     ...HEAP,
+  },
+  {
+    name: 'miss, by what the row holds',
+    contenders: {
+      'two dates': misses({ rows: rowsWith((time) => new Date(time)) })(safehit),
+      'two numbers': misses({ rows: rowsWith(Number) })(safehit),
+    },
   },
   // structuredClone cannot copy a decimal.
   { name: 'two dates and a decimal: hit', contenders: against(hits({ rows: datedRows }), ['lru-cache']) },
@@ -87,6 +130,14 @@ await runBenchmark([
   { name: 'principal and two fields: hit', contenders: against(hits({ wideKey: true }), ['lru-cache']) },
   { name: 'principal and two fields: fill', contenders: against(misses({ wideKey: true }), ['async-cache-dedupe']) },
   { name: 'getMany of 50 hits', contenders: against(manyHits(50), ['lru-cache']) },
-  { name: 'hit with revisions', contenders: against(hits({ revisions }), ['lru-cache']) },
-  { name: 'hit with authorize', contenders: against(hits({ authorize }), ['lru-cache']) },
+  {
+    name: 'hit with revisions',
+    contenders: againstModel(hits({ revisions }), ['lru-cache']),
+    targets: { 'lru-cache': target(1.5, 1.2) },
+  },
+  {
+    name: 'hit with authorize',
+    contenders: againstModel(hits({ authorize }), ['lru-cache']),
+    targets: { 'lru-cache': target(1.5, 1.2) },
+  },
 ]);

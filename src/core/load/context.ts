@@ -40,18 +40,28 @@ class Context implements LoadContext {
   constructor(loads: readonly Load[]) {
     this.#load = loads[0];
     this.context = loads[0].request.context;
-    this.get = async (definition, args) =>
-      (await nestable(definition, 'ctx.get').getFor({ loads, strict: true }, args as Args)) as never;
-    this.getMany = async (definition, list) =>
-      (await nestable(definition, 'ctx.getMany').getMany(list as Args[], undefined, { loads, strict: true })) as never;
-    this.prime = (definition, args, value, options) => primeFor(loads, definition, args as Args, value, options);
-    this.addTags = (tags) => addTags(loads, tags);
-    this.setFreshness = (freshness) => setFreshness(loads, freshness);
-    this.setCost = (cost) => setCost(loads, cost);
-    this.noStore = (options) => {
+    // Assigned straight to a property, an arrow function goes to V8's old generation, and takes the whole load along.
+    const get = async (definition: unknown, args: unknown) =>
+      nestable(definition, 'ctx.get').getFor({ loads, strict: true }, args as Args);
+    const getMany = async (definition: unknown, list: readonly unknown[]) =>
+      nestable(definition, 'ctx.getMany').getMany(list as Args[], undefined, { loads, strict: true });
+    const prime: Context['prime'] = (definition, args, value, options) =>
+      primeFor(loads, definition, args as Args, value, options);
+    const addTags: Context['addTags'] = (tags) => inheritedBy(loads).addTags(tagIds(loads[0], tags, 'ctx.addTags'));
+    const setFreshness: Context['setFreshness'] = (freshness) => setFreshnessOf(loads, freshness);
+    const setCost: Context['setCost'] = (cost) => setCostOf(loads, cost);
+    const noStore: Context['noStore'] = (options) => {
       for (const load of loads) load.refuse({ reason: 'declined' }, options?.share !== false);
     };
-    this.renew = () => loads[0].call.renew();
+    const renew = (): void => loads[0].call.renew();
+    this.get = get as Context['get'];
+    this.getMany = getMany as Context['getMany'];
+    this.prime = prime;
+    this.addTags = addTags;
+    this.setFreshness = setFreshness;
+    this.setCost = setCost;
+    this.noStore = noStore;
+    this.renew = renew;
   }
 
   // These three are made on demand: each costs as much as the rest of a miss, or has an effect.
@@ -93,11 +103,7 @@ function tagIds({ entries }: Load, tags: readonly string[], method: string): Tag
   });
 }
 
-function addTags(loads: readonly Load[], tags: readonly string[]): void {
-  inheritedBy(loads).addTags(tagIds(loads[0], tags, 'ctx.addTags'));
-}
-
-function setFreshness(loads: readonly Load[], freshness: FreshnessOverride): void {
+function setFreshnessOf(loads: readonly Load[], freshness: FreshnessOverride): void {
   const where = `${loads[0].entries.name}: ctx.setFreshness`;
   checkOptionNames(freshness, FRESHNESS_OPTIONS, where);
   const given = FRESHNESS_OPTIONS.filter((option) => freshness[option] !== undefined);
@@ -107,7 +113,7 @@ function setFreshness(loads: readonly Load[], freshness: FreshnessOverride): voi
   for (const load of loads) load.setFreshness(parsed);
 }
 
-function setCost(loads: readonly Load[], cost: number): void {
+function setCostOf(loads: readonly Load[], cost: number): void {
   if (!Number.isFinite(cost) || cost < 0)
     throw invalidOption(`${loads[0].entries.name}: the cost`, 'a number from 0 up');
   for (const load of loads) load.setCost(cost);
