@@ -3,6 +3,7 @@
 export {
   type Backend,
   type ClaimReply,
+  type EntryBackend,
   HEAD_LENGTH,
   type LogRecord,
   type LogState,

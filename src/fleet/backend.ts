@@ -148,7 +148,9 @@ export interface EntryBackend {
   scan(cursor: string): Promise<{ readonly cursor: string; readonly keys: readonly string[] }>;
 }
 
-export interface Backend extends LogBackend, EntryBackend {
+export interface Backend extends LogBackend {
+  /** They may be on another server than the log. */
+  readonly entries: EntryBackend;
   /** Names the server that holds `key`, or the log. Reads are batched, and failures judged, per shard. */
   shardOf(key?: string): string;
   /** Starts the messages, and resolves once they flow. After a failure the backend starts them again by itself. */

@@ -150,7 +150,7 @@ export class CircuitBreaker {
       const probe: Promise<unknown> =
         key === undefined
           ? this.log((backend) => backend.lookUp([]))
-          : this.withDeadline((backend) => backend.get([key]), shard);
+          : this.withDeadline((backend) => backend.entries.get([key]), shard);
       probe.catch(() => {
         if (shard.probeAt === undefined) return;
         shard.probeAt = this.clock.now() + this.retryDelay();

@@ -85,7 +85,7 @@ export class EntryFetcher {
     try {
       if (member !== undefined && !member.holdsLease()) await requireLease(member);
       const hashes = requests.map((request) => request.hash);
-      const texts = await this.breaker.entry(hashes[0], (backend) => backend.get(hashes));
+      const texts = await this.breaker.entry(hashes[0], (backend) => backend.entries.get(hashes));
       if (member !== undefined && !member.holdsLease()) await requireLease(member);
       const doubts = this.checkLocally(requests, texts);
       if (doubts.length > 0) await Promise.all(split(doubts).map((part) => this.checkAtServer(part)));

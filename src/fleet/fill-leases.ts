@@ -113,7 +113,9 @@ export class FillLeases {
         await this.member?.catchUp();
         if (signal.aborted || this.closed || this.member?.holdsLease() === false) return 'held';
         woken = false;
-        const reply = await this.breaker.entry(hash, (backend) => backend.claim(hash, seen, token, FILL_LEASE_MS));
+        const reply = await this.breaker.entry(hash, (backend) =>
+          backend.entries.claim(hash, seen, token, FILL_LEASE_MS),
+        );
         if (reply !== 'held') return reply;
         void this.breaker.listen();
         if (woken || signal.aborted) continue;
@@ -139,7 +141,7 @@ export class FillLeases {
       hold.renewal = this.host.clock.after(FILL_LEASE_MS / 3, renew, 'background');
     };
     const renew = (): void => {
-      this.breaker.entry(hash, (backend) => backend.renew(hash, token, FILL_LEASE_MS)).catch(() => {});
+      this.breaker.entry(hash, (backend) => backend.entries.renew(hash, token, FILL_LEASE_MS)).catch(() => {});
       renewLater();
     };
     renewLater();
@@ -162,7 +164,9 @@ export class FillLeases {
     if (isNeedless || this.closed) return;
     const { hash, text } = read.seen as EntryRequest;
     const token = this.host.clock.token();
-    const reply = await this.breaker.entry(hash, (backend) => backend.claim(hash, headOf(text), token, FILL_LEASE_MS));
+    const reply = await this.breaker.entry(hash, (backend) =>
+      backend.entries.claim(hash, headOf(text), token, FILL_LEASE_MS),
+    );
     if (reply === 'granted') await this.hold({ key, hash, token, stamp, claimedAt, renewal: undefined }).store(entry);
   }
 
@@ -177,7 +181,7 @@ export class FillLeases {
       return 'unavailable';
     }
     const ttlMs = Math.min(Math.max(Math.ceil(deadAt(entry) - this.host.clock.now()), 1), LONGEST_TTL_MS);
-    if (await this.breaker.entry(hash, (backend) => backend.store(hash, token, text, ttlMs))) return 'stored';
+    if (await this.breaker.entry(hash, (backend) => backend.entries.store(hash, token, text, ttlMs))) return 'stored';
     counters.fenced++;
     return 'fenced';
   }
@@ -205,6 +209,6 @@ export class FillLeases {
   }
 
   private release(hash: string, token: string, drop: boolean): Promise<void> {
-    return this.breaker.entry(hash, (backend) => backend.release(hash, token, drop)).catch(() => {});
+    return this.breaker.entry(hash, (backend) => backend.entries.release(hash, token, drop)).catch(() => {});
   }
 }

@@ -71,7 +71,7 @@ export class Reconciler {
     const endsAt = clock.now() + INTERVAL_MS;
     try {
       const election = await breaker.entry(ELECTION, (backend) =>
-        backend.claim(ELECTION, '', clock.token(), INTERVAL_MS),
+        backend.entries.claim(ELECTION, '', clock.token(), INTERVAL_MS),
       );
       if (election !== 'granted') return;
       const report = emptyReport();
@@ -105,10 +105,10 @@ export class Reconciler {
 
   private async sweepPage(from: string, report: Reconciliation): Promise<{ cursor: string; bytes: number }> {
     const { breaker } = this;
-    const { cursor, keys } = await breaker.withDeadline((backend) => backend.scan(from));
+    const { cursor, keys } = await breaker.withDeadline((backend) => backend.entries.scan(from));
     let bytes = 0;
     // A page comes from one shard.
-    const texts = keys.length === 0 ? [] : await breaker.entry(keys[0], (backend) => backend.get(keys));
+    const texts = keys.length === 0 ? [] : await breaker.entry(keys[0], (backend) => backend.entries.get(keys));
     const found = keys.flatMap((key, i) => {
       const text = texts[i];
       bytes += text?.length ?? 0;
@@ -125,7 +125,7 @@ export class Reconciler {
       const finding = envelope !== undefined ? 'invalidated' : text.startsWith(FORMAT) ? 'corrupt' : 'otherFormat';
       report[finding]++;
       if (finding === 'otherFormat') return;
-      await breaker.entry(key, (backend) => backend.discard(key, headOf(text)));
+      await breaker.entry(key, (backend) => backend.entries.discard(key, headOf(text)));
       breaker.counters.reclaimed++;
     });
     await Promise.all(discards);

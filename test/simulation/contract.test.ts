@@ -61,9 +61,9 @@ describe.each(Object.keys(SERVERS))('the %s backend', (kind) => {
     await b.listen();
     const { epoch } = await a.append([1], [2], false);
     await a.acknowledge('b', epoch, 1);
-    await a.claim('key', '', 'first', 60_000);
-    await b.claim('key', '', 'second', 60_000);
-    await a.release('key', 'first', false);
+    await a.entries.claim('key', '', 'first', 60_000);
+    await b.entries.claim('key', '', 'second', 60_000);
+    await a.entries.release('key', 'first', false);
     await until('the messages', () => b.heard.length === 4);
     expect(b.heard).toEqual([
       { kind: 'epoch', epoch },
@@ -93,13 +93,13 @@ describe.each(Object.keys(SERVERS))('the %s backend', (kind) => {
 
   test('lets a lease and an entry expire, and a lapsed holder cannot store', async () => {
     const { a, b } = connect(kind);
-    await a.claim('key', '', 'first', 20);
-    await until('a takeover', async () => (await b.claim('key', '', 'second', 60_000)) === 'granted');
-    expect([await a.store('key', 'first', entry('x'), 20), await b.store('key', 'second', entry('y'), 20)]).toEqual([
-      false,
-      true,
-    ]);
-    await until('the entry to expire', async () => (await a.get(['key']))[0] === null);
+    await a.entries.claim('key', '', 'first', 20);
+    await until('a takeover', async () => (await b.entries.claim('key', '', 'second', 60_000)) === 'granted');
+    expect([
+      await a.entries.store('key', 'first', entry('x'), 20),
+      await b.entries.store('key', 'second', entry('y'), 20),
+    ]).toEqual([false, true]);
+    await until('the entry to expire', async () => (await a.entries.get(['key']))[0] === null);
   });
 });
 
@@ -139,12 +139,12 @@ test('both give the same replies to any sequence of operations', async () => {
         lookUp: () => backend.lookUp([...hard, ...soft]),
         leave: () => backend.leave(),
         loseLog: () => rare && Promise.resolve(site.loseLog()).then(() => {}),
-        get: () => backend.get(['key', 'other']),
-        claim: () => backend.claim('key', headOf(text), token, 60_000),
-        renew: () => backend.renew('key', token, 60_000),
-        store: () => backend.store('key', token, text ?? '', 60_000),
-        release: () => backend.release('key', token, flag),
-        discard: () => backend.discard('key', headOf(text)),
+        get: () => backend.entries.get(['key', 'other']),
+        claim: () => backend.entries.claim('key', headOf(text), token, 60_000),
+        renew: () => backend.entries.renew('key', token, 60_000),
+        store: () => backend.entries.store('key', token, text ?? '', 60_000),
+        release: () => backend.entries.release('key', token, flag),
+        discard: () => backend.entries.discard('key', headOf(text)),
       }[name]();
       if (reply?.epoch && !epochs.includes(reply.epoch)) epochs.push(reply.epoch);
       // Ids and times differ by nature, and a roster has no order.

@@ -1,6 +1,5 @@
 import {
   type Backend,
-  type ClaimReply,
   ignore,
   type LogState,
   type Roster,
@@ -15,8 +14,9 @@ import { Connection } from './connection.js';
 import type { Driver } from './driver.js';
 import { KeyNames } from './key-names.js';
 import { Majority } from './majority.js';
+import { RedisEntries } from './redis-entries.js';
 import * as replies from './replies.js';
-import { runScript } from './run-script.js';
+import { runScript, type Script } from './run-script.js';
 import * as scripts from './scripts.js';
 
 export interface BackendOptions {
@@ -32,6 +32,7 @@ const flag = (value: boolean): string => (value ? '1' : '0');
 
 /** `Backend` on Redis. */
 export class RedisBackend implements Backend {
+  readonly entries: RedisEntries;
   private readonly names: KeyNames;
   private readonly commands: Connection;
   /** `WAIT` blocks its connection, so with replicas the log has one of its own. */
@@ -50,6 +51,7 @@ export class RedisBackend implements Backend {
     const grouped = options.replicas === undefined ? driver.topology !== 'standalone' : options.replicas > 0;
     this.majority = grouped ? new Majority(driver.topology, options.replicas) : undefined;
     this.commands = new Connection(driver, clock);
+    this.entries = new RedisEntries(this.commands, this.names, process);
     this.control = grouped ? new Connection(driver, clock) : this.commands;
     this.messages = new Connection(driver, clock, (client) =>
       client.subscribe([this.names.channel, this.names.inbox(process)], (text) => {
@@ -97,52 +99,6 @@ export class RedisBackend implements Backend {
     await this.commands.use((client) => client.send(this.names.log[0], args));
   }
 
-  get(keys: readonly string[]): Promise<readonly (string | null)[]> {
-    const names = keys.map((key) => this.names.entry(key));
-    type Texts = (string | null)[];
-    return this.commands.use((client) => {
-      if (client.cluster === undefined) return client.send(names[0], ['MGET', ...names]) as Promise<Texts>;
-      // One command cannot span slots, but the client writes them together. Unlike GET, MGET takes a key of any type.
-      const texts = names.map((name) => client.send(name, ['MGET', name]) as Promise<Texts>);
-      return Promise.all(texts).then((each) => each.map(([text]) => text));
-    });
-  }
-
-  claim(key: string, seen: string, token: string, ttlMs: number): Promise<ClaimReply> {
-    return this.onEntry(scripts.CLAIM, key, [seen, token, `${ttlMs}`, this.names.inbox(this.session.process)]);
-  }
-
-  async renew(key: string, token: string, ttlMs: number): Promise<void> {
-    await this.onEntry(scripts.RENEW, key, [token, `${ttlMs}`]);
-  }
-
-  async store(key: string, token: string, text: string, ttlMs: number): Promise<boolean> {
-    return Number(await this.onEntry(scripts.STORE, key, [token, key, text, `${ttlMs}`])) === 1;
-  }
-
-  async release(key: string, token: string, drop: boolean): Promise<void> {
-    await this.onEntry(scripts.RELEASE, key, [token, key, flag(drop)]);
-  }
-
-  async discard(key: string, seen: string): Promise<void> {
-    await this.onEntry(scripts.DISCARD, key, [seen]);
-  }
-
-  /** The cursor is a primary's place among the primaries, and its own cursor. */
-  scan(cursor: string): Promise<{ cursor: string; keys: string[] }> {
-    const [place, from] = (cursor || '0 0').split(' ');
-    const args = ['SCAN', from, 'MATCH', this.names.entryPattern, 'COUNT', '200'];
-    return this.commands.use(async (client) => {
-      const addresses = client.cluster?.addresses() ?? [''];
-      const index = Math.min(Number(place), addresses.length - 1);
-      const page = client.cluster?.sendTo(addresses[index], args) ?? client.send(this.names.log[0], args);
-      const [next, names] = (await page) as [string, string[]];
-      const keys = names.map((name) => this.names.hashOf(name));
-      if (next !== '0') return { cursor: `${index} ${next}`, keys };
-      return { cursor: index + 1 < addresses.length ? `${index + 1} 0` : '', keys };
-    });
-  }
-
   shardOf(key?: string): string {
     const cluster = this.commands.current?.cluster;
     if (cluster === undefined) return '';
@@ -163,7 +119,7 @@ export class RedisBackend implements Backend {
   }
 
   /** `retire` is an epoch that must end, or `*` for whichever is current. */
-  private onLog<Reply extends unknown[]>(script: scripts.Script, retire: string, args: string[]) {
+  private onLog<Reply extends unknown[]>(script: Script, retire: string, args: string[]) {
     const { clock, fingerprint, process } = this.session;
     const { log, channel } = this.names;
     return this.control.use(async (client): Promise<[LogState, ...Reply]> => {
@@ -175,10 +131,5 @@ export class RedisBackend implements Backend {
       if (this.listening && !this.messages.current?.isAlive()) this.listen().catch(ignore);
       return [state, ...rest];
     });
-  }
-
-  private onEntry<Reply>(script: scripts.Script, key: string, args: string[]): Promise<Reply> {
-    const keys = [this.names.entry(key), this.names.fillLease(key)];
-    return this.commands.use((client) => runScript(client, script, keys, args) as Promise<Reply>);
   }
 }

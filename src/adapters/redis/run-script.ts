@@ -1,5 +1,14 @@
+import { createHash } from 'node:crypto';
 import type { Client } from './driver.js';
-import type { Script } from './scripts.js';
+
+export interface Script {
+  readonly source: string;
+  readonly sha: string;
+}
+
+export function script(source: string): Script {
+  return { source, sha: createHash('sha1').update(source).digest('hex') };
+}
 
 /** Runs a script by its hash, and sends its source only to a server that lacks it. */
 export function runScript(client: Client, script: Script, keys: string[], args: string[]): Promise<unknown> {

@@ -35,13 +35,15 @@ export function simulatedBackend(session: Session, to: SimulatedServer | Wire): 
     leave: () => call((server) => server.leave(session)),
     acknowledge: (to, epoch, number) =>
       call((server) => server.publish([to], { kind: 'ack', epoch, member: session.process, number })),
-    get: (keys) => call((server) => keys.map((key) => server.get(key))),
-    claim: (key, seen, token, ttlMs) => call((server) => server.claim(session, key, seen, token, ttlMs)),
-    renew: (key, token, ttlMs) => call((server) => server.renew(key, token, ttlMs)),
-    store: (key, token, text, ttlMs) => call((server) => server.store(key, token, text, ttlMs)),
-    release: (key, token, drop) => call((server) => server.release(key, token, drop)),
-    discard: (key, seen) => call((server) => server.discard(key, seen)),
-    scan: () => call((server) => ({ cursor: '', keys: server.keys() })),
+    entries: {
+      get: (keys) => call((server) => keys.map((key) => server.get(key))),
+      claim: (key, seen, token, ttlMs) => call((server) => server.claim(session, key, seen, token, ttlMs)),
+      renew: (key, token, ttlMs) => call((server) => server.renew(key, token, ttlMs)),
+      store: (key, token, text, ttlMs) => call((server) => server.store(key, token, text, ttlMs)),
+      release: (key, token, drop) => call((server) => server.release(key, token, drop)),
+      discard: (key, seen) => call((server) => server.discard(key, seen)),
+      scan: () => call((server) => ({ cursor: '', keys: server.keys() })),
+    },
     shardOf: () => '',
     listen() {
       listening = true;

@@ -1,0 +1,66 @@
+import type { ClaimReply, EntryBackend } from '../../core/port.js';
+import type { Connection } from './connection.js';
+import * as scripts from './entry-scripts.js';
+import type { KeyNames } from './key-names.js';
+import { runScript, type Script } from './run-script.js';
+
+/** `EntryBackend` on Redis. Whoever made the connection replaces and closes it. */
+export class RedisEntries implements EntryBackend {
+  /** `process` names the inbox that hears of ended fill leases. */
+  constructor(
+    private readonly commands: Connection,
+    private readonly names: KeyNames,
+    private readonly process: string,
+  ) {}
+
+  get(keys: readonly string[]): Promise<readonly (string | null)[]> {
+    const names = keys.map((key) => this.names.entry(key));
+    type Texts = (string | null)[];
+    return this.commands.use((client) => {
+      if (client.cluster === undefined) return client.send(names[0], ['MGET', ...names]) as Promise<Texts>;
+      // One command cannot span slots, but the client writes them together. Unlike GET, MGET takes a key of any type.
+      const texts = names.map((name) => client.send(name, ['MGET', name]) as Promise<Texts>);
+      return Promise.all(texts).then((each) => each.map(([text]) => text));
+    });
+  }
+
+  claim(key: string, seen: string, token: string, ttlMs: number): Promise<ClaimReply> {
+    return this.onEntry(scripts.CLAIM, key, [seen, token, `${ttlMs}`, this.names.inbox(this.process)]);
+  }
+
+  async renew(key: string, token: string, ttlMs: number): Promise<void> {
+    await this.onEntry(scripts.RENEW, key, [token, `${ttlMs}`]);
+  }
+
+  async store(key: string, token: string, text: string, ttlMs: number): Promise<boolean> {
+    return Number(await this.onEntry(scripts.STORE, key, [token, key, text, `${ttlMs}`])) === 1;
+  }
+
+  async release(key: string, token: string, drop: boolean): Promise<void> {
+    await this.onEntry(scripts.RELEASE, key, [token, key, drop ? '1' : '0']);
+  }
+
+  async discard(key: string, seen: string): Promise<void> {
+    await this.onEntry(scripts.DISCARD, key, [seen]);
+  }
+
+  /** The cursor is a primary's place among the primaries, and its own cursor. */
+  scan(cursor: string): Promise<{ cursor: string; keys: string[] }> {
+    const [place, from] = (cursor || '0 0').split(' ');
+    const args = ['SCAN', from, 'MATCH', this.names.entryPattern, 'COUNT', '200'];
+    return this.commands.use(async (client) => {
+      const addresses = client.cluster?.addresses() ?? [''];
+      const index = Math.min(Number(place), addresses.length - 1);
+      const page = client.cluster?.sendTo(addresses[index], args) ?? client.send(this.names.log[0], args);
+      const [next, names] = (await page) as [string, string[]];
+      const keys = names.map((name) => this.names.hashOf(name));
+      if (next !== '0') return { cursor: `${index} ${next}`, keys };
+      return { cursor: index + 1 < addresses.length ? `${index + 1} 0` : '', keys };
+    });
+  }
+
+  private onEntry<Reply>(script: Script, key: string, args: string[]): Promise<Reply> {
+    const keys = [this.names.entry(key), this.names.fillLease(key)];
+    return this.commands.use((client) => runScript(client, script, keys, args) as Promise<Reply>);
+  }
+}
