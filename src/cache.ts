@@ -83,9 +83,11 @@ export interface Cache {
  * const cache = createCache({ maxBytes: '256MB', store: redisStore({ url }) });
  */
 export function createCache(options: CacheOptions = {}): Cache {
-  const engine = new Engine(parseSettings(options));
+  const settings = parseSettings(options);
+  const engine = new Engine(settings);
   const definitions = new Definitions(engine);
-  const define = (definition: AnyDefinitionOptions) => new DefinitionFacade(definitions.add(parseContract(definition)));
+  const define = (definition: AnyDefinitionOptions) =>
+    new DefinitionFacade(definitions.add(parseContract(definition, settings)));
   const cache: Cache = {
     namespace: engine.namespace,
     define: define as unknown as Cache['define'],

@@ -72,7 +72,7 @@ export class Engine implements TierHost {
     this.salt = settings.salt;
     this.hasMemory = settings.hasMemory;
     this.values = settings.values;
-    this.log = new InvalidationLog(this.clock);
+    this.log = new InvalidationLog(this.clock, () => this.trustedUntil);
     this.memory = new Memory(settings, this.clock, this.log);
     this.log.onRecord = (tags) => this.recorded(tags);
     this.trustedUntil = settings.store === undefined ? Infinity : -Infinity;
@@ -110,9 +110,8 @@ export class Engine implements TierHost {
     if (this.isOpen) this.trustedUntil = time;
   }
 
-  trust(now: number, graceMs = 0): Trust {
-    if (now < this.trustedUntil) return 'held';
-    return now < this.trustedUntil + graceMs ? 'grace' : 'lapsed';
+  trust(now: number): Trust {
+    return now < this.trustedUntil ? 'held' : 'lapsed';
   }
 
   /** The same where, in a cache without memory, the store does the checking and no lease is needed. */

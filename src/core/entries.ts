@@ -3,7 +3,7 @@ import type { ReadHooks } from './hooks.js';
 import { andThen, type Maybe } from './maybe.js';
 import type { Index } from './memory/definition-index.js';
 import type { MissReason, NotStoredReason, Verdict } from './model/decision.js';
-import type { Entry, Freshness, Stamp } from './model/entry.js';
+import { type Disconnection, type Entry, type Freshness, isBeyondLeases, type Stamp } from './model/entry.js';
 import { SafehitError } from './model/errors.js';
 import { mayServe, mayStore, type Trust } from './model/guard.js';
 import { NEVER } from './model/log.js';
@@ -18,8 +18,10 @@ import type { SharedKey, SharedRead, SharedTier } from './tier.js';
 export interface Query {
   readonly parts: Parts;
   readonly hooks: ReadHooks | undefined;
-  /** An outer value cannot say that a part of it is stale or unconfirmed, so `ctx.get` takes neither. */
+  /** An outer value cannot say that a part of it is stale, so `ctx.get` takes no stale one. */
   readonly freshOnly: boolean;
+  /** How long the answer may have gone without a lease. */
+  readonly serveDisconnected: number;
   /** The origin has just failed with an error known to be transient. */
   readonly originDown: boolean;
   /** Asks the authorities behind an entry's nested reads. */
@@ -54,6 +56,10 @@ export interface Missed extends Seen {
 export type Lookup = Found | Missed;
 
 export const COLD: Missed = { found: false, reason: 'cold', revisions: undefined };
+
+/** As shares of the time for which a disconnected entry may be served. */
+const LATE_REFRESH = 0.8;
+const LAST_REFRESH = 0.95;
 
 /** One definition's stored entries, in memory and in the shared tier. It gathers the facts on which the guard decides. */
 export class Entries {
@@ -90,13 +96,14 @@ export class Entries {
     return { ...missed, sighted, reason: missed.reason === 'cold' ? reason : missed.reason };
   }
 
-  /** `mayServe`, for something whose revisions are not in question. */
-  judge(parts: Parts, stamp: Stamp, freshness: Freshness, trust: Trust, now: number): Verdict {
+  /** `mayServe`, for something whose revisions are not in question, and without `serveDisconnected`. */
+  judge(parts: Parts, stamp: Stamp, freshness: Freshness, lease: Trust, now: number): Verdict {
     const staleSince = this.staleSince(parts, stamp);
+    const trust = isBeyondLeases(stamp) ? 'lapsed' : lease;
     return mayServe(freshness, { now, revisionsMatch: true, staleSince, trust, originDown: false });
   }
 
-  /** `mayStore`, for a load that may have read what the origin held `lagMs` before it started. */
+  /** `mayStore`, for a load that may have read what the origin held `lagMs` before it started. It notes a missing lease. */
   objection(
     parts: Parts,
     entry: Entry,
@@ -110,7 +117,10 @@ export class Entries {
       load.lagMs === 0
         ? NEVER
         : this.staleSince(parts, { ...entry, position: engine.log.positionAt(load.startedAt - load.lagMs) });
-    const verdict = mayStore({ staleSince, laggingSince, trust: engine.trustForLoads(now), superseded });
+    const lease = engine.trustForLoads(now);
+    if (lease !== 'held') entry.disconnected ??= { since: load.startedAt, until: Infinity };
+    const trust = trustIn(this.disconnection(entry, lease, this.contract.serveDisconnected), now);
+    const verdict = mayStore({ staleSince, laggingSince, trust, superseded });
     return verdict === true ? undefined : verdict;
   }
 
@@ -158,6 +168,15 @@ export class Entries {
     return freshUntil - Math.min(this.contract.earlyRefresh, Math.max(0, freshUntil - storedAt) / 2);
   }
 
+  /** Entries that one lease covered would all run out together, so each is refreshed at its own point on the way. */
+  disconnectedRefreshAt(parts: Parts, { storedAt, disconnected }: Entry): number {
+    const { since, until } = disconnected as Disconnection;
+    const share = (this.index.hash(this.index.partition(parts), parts) & 0xffff) / 0x10000;
+    // One that was loaded since is spread by that, and lives nearly as long as it may.
+    const first = storedAt >= since ? LATE_REFRESH : 0;
+    return since + (until - since) * (first + share * (LAST_REFRESH - first));
+  }
+
   handOut(entry: Entry): unknown {
     return entry.copy ? this.engine.values.handOut(entry.value) : entry.value;
   }
@@ -187,6 +206,16 @@ export class Entries {
     this.warned.add(code);
   }
 
+  /** The bound on an entry that may go `graceMs` without a lease, or `undefined` if one vouches for it. */
+  private disconnection(entry: Entry, lease: Trust, graceMs: number): Disconnection | undefined {
+    const { trustedUntil, isOpen } = this.engine;
+    const isBeyond = isBeyondLeases(entry);
+    if (lease === 'held' && !isBeyond) return undefined;
+    const { since: own = -Infinity, until = Infinity } = entry.disconnected ?? {};
+    const since = isBeyond ? own : Math.max(own, trustedUntil);
+    return { since, until: isOpen ? Math.min(until, since + graceMs) : -Infinity };
+  }
+
   private askTags(parts: Parts): readonly string[] {
     const { tags, schema } = this.contract;
     const declared = tags === undefined ? [] : tags(schema.args(parts));
@@ -203,15 +232,17 @@ export class Entries {
   }
 
   private decide(
-    { parts, hooks, freshOnly, originDown }: Query,
-    entry: Entry,
+    { parts, hooks, freshOnly, serveDisconnected, originDown }: Query,
+    stored: Entry,
     missed: Missed,
     sighted: SharedRead | undefined,
     revisionsMatch: boolean,
   ): Lookup {
     const now = this.engine.clock.now();
     // The tier vouches for its entry as of a moment after this read began, with or without a lease.
-    const trust = sighted ? 'held' : this.engine.trust(now, freshOnly ? 0 : this.contract.serveDisconnected);
+    const disconnected = this.disconnection(stored, sighted ? 'held' : this.engine.trust(now), serveDisconnected);
+    const trust = trustIn(disconnected, now);
+    const entry = trust === 'grace' ? { ...stored, disconnected } : stored;
     const staleSince = this.staleSince(parts, entry);
     const verdict = mayServe(hooks?.freshness?.(entry, now) ?? entry, {
       now,
@@ -226,6 +257,10 @@ export class Entries {
     const layer = sighted ? 'redis' : 'memory';
     return { found: true, entry, verdict, layer, now, revisions: missed.revisions, sighted, previous };
   }
+}
+
+function trustIn(disconnected: Disconnection | undefined, now: number): Trust {
+  return disconnected === undefined ? 'held' : now < disconnected.until ? 'grace' : 'lapsed';
 }
 
 function turnDown(missed: Missed, refused: Entry, reason: MissReason, sighted: SharedRead | undefined): Missed {

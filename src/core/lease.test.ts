@@ -67,15 +67,3 @@ test('nor what it has published', async () => {
   void listen('without');
   expect(heard).toEqual(['starter', 'with the lease']);
 });
-
-test('serveDisconnected serves within its bound, but no value is built from such an answer', async () => {
-  const { docs, define, clock, loads, prime } = withEndingLease({ serveDisconnected: '5s' });
-  await prime('old');
-  clock.jump('12s');
-  expect(await docs.getDetailed(acme)).toMatchObject({ value: 'old', reason: 'disconnected' });
-  const page = define({ name: 'page', shared: false, load: (args, ctx) => ctx.get(docs, args) }).get(acme);
-  loads[0].resolve('new');
-  expect(await page).toBe('new');
-  clock.jump('3s');
-  expect(docs.getIfFresh(acme)).toBeUndefined();
-});

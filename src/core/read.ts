@@ -49,6 +49,7 @@ export class Read implements Query, Waiter, Report, Inner {
   readonly hooks: ReadHooks | undefined;
   readonly ticket: number;
   readonly freshOnly: boolean;
+  readonly serveDisconnected: number;
   originDown = false;
 
   bypass: Report['bypass'] = undefined;
@@ -86,11 +87,15 @@ export class Read implements Query, Waiter, Report, Inner {
     const outer = setting?.outer;
     this.freshOnly =
       outer !== undefined && (outer.strict || (outer.loads[0].request.forRefresh && this.hooks === undefined));
+    // A refresh must renew the bound, and an outer value that names its own can take no more than that.
+    const { request, entries } = (this.freshOnly && outer?.loads[0]) || {};
+    const most = request?.forRefresh ? 0 : (entries?.contract.serveDisconnected ?? Infinity);
+    this.serveDisconnected = Math.min(source.entries.contract.serveDisconnected, most);
     this.asked = setting?.asked;
   }
 
   get isStale(): boolean {
-    return this.lookup.found && this.lookup.verdict.reason !== 'within-ttl';
+    return this.lookup.found && this.lookup.verdict.outcome !== 'fresh';
   }
 
   get load(): Load | undefined {
@@ -356,6 +361,7 @@ export class Read implements Query, Waiter, Report, Inner {
   private wantsRefresh({ entry, verdict, now }: Found): boolean {
     if (this.originDown || this.purpose === 'peek' || this.hooks?.load !== undefined) return false;
     const { entries } = this.source;
+    if (verdict.reason === 'disconnected' && now >= entries.disconnectedRefreshAt(this.parts, entry)) return true;
     return verdict.outcome !== 'fresh' || (entries.contract.earlyRefresh > 0 && now >= entries.refreshAt(entry));
   }
 
@@ -363,7 +369,7 @@ export class Read implements Query, Waiter, Report, Inner {
   private served(found: Found, flights: Flights): void {
     const { entries, audit } = this.source;
     const { parts } = this;
-    if (found.verdict.outcome === 'fresh' && this.hooks === undefined) audit?.hit(parts, this.context, found.entry);
+    if (found.verdict.reason === 'within-ttl' && this.hooks === undefined) audit?.hit(parts, this.context, found.entry);
     if (!this.wantsRefresh(found)) return;
     this.refreshStarted = flights.refresh(this, this.request('cached', true), found, (errorClass) =>
       announce(entries, { parts, lookup: COLD, coalesced: false, refreshStarted: false, errorClass }, 'refresh'),

@@ -142,7 +142,7 @@ export class Reader implements Source, Nestable {
         )
         .then(() => running.delete(done));
       running.add(done);
-      if (!read.lookup.found || read.isStale) nextAt += intervalMs;
+      if (!read.lookup.found || read.refreshStarted || read.isStale) nextAt += intervalMs;
     }
     await Promise.all(running);
     signal?.throwIfAborted();

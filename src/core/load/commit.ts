@@ -146,7 +146,7 @@ export function prime(list: Load, entries: Entries, parts: Parts, value: unknown
   const lagMs = Math.max(list.lagMs, row.lagMs);
   if (notStored ?? entries.objection(parts, entry, { startedAt: list.startedAt, lagMs }, false, now)) return;
   if (engine.hasMemory) engine.memory.put(index, parts, entry, now);
-  if (entry.local || entries.tier === undefined || owner.lease === undefined) return;
+  if (entry.local || entry.disconnected || entries.tier === undefined || owner.lease === undefined) return;
   entries.resourceOf(parts, entry);
   engine.background(owner.lease.prime({ ...entries.sharedKey(parts), originLagMs: lagMs }, entry));
 }
@@ -166,9 +166,9 @@ function store(sealed: Loaded, fence: Fence, now: number): Maybe<Loaded> {
   }
   const lease = fence.takeLease();
   if (lease === undefined) return keepInMemory(sealed, now);
-  if (entry.local) {
+  if (entry.local || entry.disconnected) {
     const kept = keepInMemory(sealed, now);
-    return lease.release(true).then(() => kept);
+    return lease.release(entry.local).then(() => kept);
   }
   entries.resourceOf(parts, entry);
   return lease.store(entry).then((answer) => {
@@ -212,6 +212,7 @@ function entryOf(load: Load, kind: Entry['kind'], value: unknown, ttl: number, n
     bytes: 0,
     cost: load.cost ?? now - load.startedAt,
     local: !contract.shared,
+    disconnected: load.disconnected,
   };
   for (const inherited of load.sources) {
     entry.freshUntil = Math.min(entry.freshUntil, inherited.freshUntil);

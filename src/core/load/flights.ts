@@ -2,7 +2,7 @@
 import type { Entries, Lookup } from '../entries.js';
 import type { ReadHooks } from '../hooks.js';
 import type { ErrorClass } from '../model/decision.js';
-import { AGELESS, type Freshness, type Stamp } from '../model/entry.js';
+import { AGELESS, type Freshness, isBeyondLeases, type Stamp } from '../model/entry.js';
 import { SafehitError } from '../model/errors.js';
 import { mayServe } from '../model/guard.js';
 import { NEVER } from '../model/log.js';
@@ -171,7 +171,7 @@ function passes(waiter: Waiter, load: Load, stamp: Stamp, rules?: (now: number) 
   const now = entries.engine.clock.now();
   const early = isEarly(waiter, load);
   const staleSince = early ? NEVER : entries.staleSince(waiter.parts, stamp);
-  const trust = early ? 'held' : entries.engine.trust(now);
+  const trust = early ? 'held' : isBeyondLeases(stamp) ? 'lapsed' : entries.engine.trust(now);
   // A load that has only just ended is as fresh as any, whatever its TTL.
   const verdict = mayServe(rules?.(now) ?? AGELESS, {
     now,

@@ -1,7 +1,16 @@
 import type { Entries } from '../entries.js';
 import type { ReadHooks } from '../hooks.js';
 import type { Evidence } from '../model/decision.js';
-import { AGELESS, type Dependency, type Entry, NO_DEPENDENCIES, type Stamp } from '../model/entry.js';
+import {
+  AGELESS,
+  type Dependency,
+  type Disconnection,
+  type Entry,
+  earliest,
+  isBeyondLeases,
+  NO_DEPENDENCIES,
+  type Stamp,
+} from '../model/entry.js';
 import type { Parts } from '../model/part.js';
 import type { TagId } from '../model/tags.js';
 import type { FreshnessOverride } from '../options/context.js';
@@ -79,6 +88,7 @@ export class Inherited {
   staleWhileRevalidate = Infinity;
   staleIfError = Infinity;
   local = false;
+  disconnected: Disconnection | undefined = undefined;
 
   /** The members of a batch share this one array. */
   get tags(): readonly TagId[] {
@@ -96,11 +106,12 @@ export class Inherited {
     for (const inner of dependencies) this.dependencies.set(inner.identity + inner.revisions, inner);
   }
 
-  limit(inner: Pick<Entry, 'freshUntil' | 'staleWhileRevalidate' | 'staleIfError' | 'local'>): void {
+  limit(inner: Pick<Entry, 'freshUntil' | 'staleWhileRevalidate' | 'staleIfError' | 'local' | 'disconnected'>): void {
     this.freshUntil = Math.min(this.freshUntil, inner.freshUntil);
     this.staleWhileRevalidate = Math.min(this.staleWhileRevalidate, inner.staleWhileRevalidate);
     this.staleIfError = Math.min(this.staleIfError, inner.staleIfError);
     this.local ||= inner.local;
+    if (isBeyondLeases(inner)) this.disconnected = earliest(this.disconnected, inner.disconnected);
   }
 }
 
@@ -109,7 +120,8 @@ export function inheritedBy(loads: readonly Load[]): Inherited {
 }
 
 const NO_SOURCES: readonly Inherited[] = [];
-const OF_ANY_AGE = { ...AGELESS, staleWhileRevalidate: Infinity };
+/** It limits nothing that a load inherits, and the guard finds it too old for nothing. */
+export const UNLIMITED = { ...AGELESS, staleWhileRevalidate: Infinity, staleIfError: Infinity, local: false };
 
 /** One identity's part in one call of a loader: when it began, what it read, and what the loader said about its value. */
 export class Load implements Stamp {
@@ -163,6 +175,10 @@ export class Load implements Stamp {
     return dependencies;
   }
 
+  get disconnected(): Disconnection | undefined {
+    return earliest(this.inherited?.disconnected, this.call.common?.disconnected);
+  }
+
   inherit(): Inherited {
     this.inherited ??= new Inherited();
     return this.inherited;
@@ -174,13 +190,13 @@ export class Load implements Stamp {
     const { parts, previous } = this.request;
     if (previous?.kind !== 'value') return undefined;
     const now = entries.engine.clock.now();
-    const verdict = entries.judge(parts, previous, OF_ANY_AGE, entries.engine.trustForLoads(now), now);
+    const verdict = entries.judge(parts, previous, UNLIMITED, entries.engine.trustForLoads(now), now);
     if (verdict.outcome === 'miss') return undefined;
     this.sawPrevious = true;
     if (inherit) {
       this.inherit().addTags(previous.tags);
       this.inherit().depend(previous.dependencies);
-      this.inherit().limit({ ...OF_ANY_AGE, staleIfError: Infinity, local: previous.local });
+      this.inherit().limit({ ...UNLIMITED, local: previous.local });
     }
     return entries.handOut(previous);
   }

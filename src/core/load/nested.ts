@@ -5,7 +5,7 @@ import type { Dependency, Entry } from '../model/entry.js';
 import { SafehitError } from '../model/errors.js';
 import type { Parts } from '../model/part.js';
 import type { Outcome } from './commit.js';
-import { inheritedBy, type Load, type LoadCall, type Outer } from './load.js';
+import { inheritedBy, type Load, type LoadCall, type Outer, UNLIMITED } from './load.js';
 
 const MAX_NESTING = 1000;
 const UNTRACKED = 'If that read does not shape the value, wrap it in untracked().';
@@ -83,6 +83,7 @@ export function inherit(outer: Outer, entries: Entries, read: Inner): void {
   if (contract.hooks.transparent) {
     // Its own reasons for not storing make it a mere call to the origin. What its loader read still counts.
     for (const source of inner?.sources ?? []) inherited.limit(source);
+    if (entry !== undefined) inherited.limit({ ...UNLIMITED, disconnected: entry.disconnected });
     if (inner?.spoilt !== undefined || read.isStale) spoil(loads, inner?.spoilt ?? 'failed');
     return;
   }

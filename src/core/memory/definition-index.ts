@@ -49,6 +49,7 @@ export interface Indexed {
   readonly schema: Schema;
   /** A definition that weighs its entries itself is not charged for the index. */
   readonly size?: unknown;
+  readonly serveDisconnected: number;
   readonly hooks: Pick<DefinitionHooks, 'onStore' | 'onDrop'>;
 }
 
@@ -135,6 +136,7 @@ export class Index {
       last.keepPrevious === keepPrevious &&
       last.revisions === revisions &&
       last.local === local &&
+      last.disconnected === entry.disconnected &&
       last.tags.length + tags.length + last.dependencies.length + dependencies.length === 0;
     if (same) return last;
     this.lastTraits = {
@@ -147,6 +149,7 @@ export class Index {
       revisions,
       dependencies,
       local,
+      disconnected: entry.disconnected,
     };
     return this.lastTraits;
   }

@@ -1,6 +1,7 @@
 import type { SuspensionClock } from '../clock.js';
 import { ignore } from '../maybe.js';
 import { canonical } from '../model/canonical.js';
+import { isBeyondLeases } from '../model/entry.js';
 import { type InvalidationLog, NEVER } from '../model/log.js';
 import { isEncoded, MAX_KEY_LENGTH, type Parts } from '../model/part.js';
 import type { Args } from '../model/schema.js';
@@ -97,6 +98,7 @@ export class HitPath {
     const traits = prepared === undefined ? (slots.traits[slot] as Traits) : undefined;
     const stored = prepared === undefined ? slots.values[slot] : prepared.value;
     if (traits && (stored === undefined || traits.kind === 'error' || traits.dependencies.length > 0)) return undefined;
+    if (traits && isBeyondLeases(traits)) return undefined;
     const value = traits?.copy ? this.host.values.handOut(stored) : stored;
     const { changes } = slots;
 

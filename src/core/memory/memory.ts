@@ -1,6 +1,6 @@
 import type { Clock } from '../clock.js';
-import { deadAt, type Entry } from '../model/entry.js';
-import { type InvalidationLog, NEVER } from '../model/log.js';
+import { type Disconnection, deadAt, type Entry, isBeyondLeases } from '../model/entry.js';
+import { GONE, type InvalidationLog, NEVER } from '../model/log.js';
 import type { Parts } from '../model/part.js';
 import type { TagId } from '../model/tags.js';
 import type { Counters } from '../observe/stats.js';
@@ -62,8 +62,21 @@ export class Memory {
   get(index: Index, parts: Parts): Entry | undefined {
     const slot = index.find(parts);
     if (slot === undefined) return undefined;
-    this.staleSince(slot);
-    return this.slots.read(slot);
+    return (this.staleSince(slot) === GONE && this.carriedOver(slot)) || this.slots.read(slot);
+  }
+
+  /** A slot below the log's floor as `serveDisconnected` sees it, unless an invalidation is known to cover it. */
+  carriedOver(slot: number): (Entry & { disconnected: Disconnection }) | undefined {
+    const { index, tags } = this.slots.owners[slot] as Partition;
+    const { serveDisconnected } = index.definition;
+    if (serveDisconnected === 0) return undefined;
+    const entry = this.slots.read(slot);
+    const validUntil = this.log.validUntil([...tags, entry.resource, ...entry.tags], entry.position);
+    if (validUntil === undefined) return undefined;
+    const { position } = this.log;
+    if (isBeyondLeases(entry)) return { ...entry, position };
+    const since = Math.max(validUntil, entry.disconnected?.since ?? -Infinity);
+    return { ...entry, position, disconnected: { since, until: since + serveDisconnected } };
   }
 
   /** The identity's entry, if it is still there, has been served. */

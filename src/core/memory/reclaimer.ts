@@ -1,5 +1,5 @@
 import type { Clock, Timer } from '../clock.js';
-import { usefulFor } from '../model/entry.js';
+import { type Disconnection, usefulFor } from '../model/entry.js';
 import type { InvalidationLog } from '../model/log.js';
 import { Column, type Slots } from './slots.js';
 
@@ -57,6 +57,7 @@ interface Reclaimable {
   readonly slots: Slots<unknown>;
   readonly entries: number;
   staleSince(slot: number): number;
+  carriedOver(slot: number): { readonly disconnected: Disconnection } | undefined;
   reclaim(slot: number): void;
 }
 
@@ -129,7 +130,8 @@ export class Reclaimer {
     this.sweepCursor = slot + 1;
     this.unswept--;
     const traits = slots.traits[slot];
-    if (traits !== undefined && this.store.staleSince(slot) + usefulFor(traits) <= now) this.store.reclaim(slot);
+    if (traits === undefined || this.store.staleSince(slot) + usefulFor(traits) > now) return;
+    if (now >= (this.store.carriedOver(slot)?.disconnected.until ?? now)) this.store.reclaim(slot);
   }
 
   /** The timer holds the store weakly, so that a cache that was never closed can still be collected. */

@@ -114,6 +114,7 @@ export class Slots<Owner> {
       bytes: this.get(slot, Column.BYTES),
       cost: this.get(slot, Column.COST),
       local: traits.local,
+      disconnected: traits.disconnected,
     };
   }
 

@@ -55,6 +55,8 @@ export interface Evidence {
   readonly freshUntil?: number;
   /** `entry` is what the stored entry had, also when that made it a miss. */
   readonly revisions?: { readonly entry: Revisions | undefined; readonly current: Revisions };
+  /** The value, or one that it was built from, may have missed invalidations for this long. See `serveDisconnected`. */
+  readonly disconnectedMs?: number;
   readonly errorClass?: ErrorClass;
   readonly refreshStarted: boolean;
   /** The read waited for a load that another had started. */

@@ -25,6 +25,14 @@ export interface Freshness {
   keepPrevious: number;
 }
 
+/** What is known of a value that no coherence lease vouched for. Only `serveDisconnected` can serve it. */
+export interface Disconnection {
+  /** No invalidation confirmed before this moment covers it. */
+  readonly since: number;
+  /** It may be served until then. `Infinity` while a later lease can still vouch for it. */
+  readonly until: number;
+}
+
 /** What the invalidation log needs to judge an entry, or a load that will become one. */
 export interface Stamp {
   /** No invalidation up to this position of the local log covers it. It starts as the load's first moment. */
@@ -33,6 +41,7 @@ export interface Stamp {
   resource: TagId;
   /** Tags of its own: explicit, inherited, the principal's. The definition's and the tenant's follow from its identity. */
   readonly tags: readonly TagId[];
+  readonly disconnected?: Disconnection | undefined;
 }
 
 /** A loaded value with all the evidence that the guard needs. Every layer speaks in these. */
@@ -51,6 +60,7 @@ export interface Entry extends Freshness, Stamp {
   cost: number;
   /** Must not leave this process, and neither may a value built from it. */
   local: boolean;
+  disconnected?: Disconnection | undefined;
 }
 
 export const NO_DEPENDENCIES: readonly Dependency[] = [];
@@ -66,4 +76,16 @@ export function usefulFor(windows: Omit<Freshness, 'freshUntil'>): number {
 /** The moment after which the entry is of no further use. */
 export function deadAt(entry: Freshness): number {
   return entry.freshUntil + usefulFor(entry);
+}
+
+/** Whether it predates a gap in the log or was built from a disconnected answer, so that no lease will vouch for it. */
+export function isBeyondLeases<S extends Pick<Stamp, 'disconnected'>>(
+  stamp: S,
+): stamp is S & { disconnected: Disconnection } {
+  return stamp.disconnected !== undefined && stamp.disconnected.until < Infinity;
+}
+
+/** For a value that was built from both. */
+export function earliest(a: Disconnection | undefined, b: Disconnection | undefined): Disconnection | undefined {
+  return a && b ? { since: Math.min(a.since, b.since), until: Math.min(a.until, b.until) } : (a ?? b);
 }

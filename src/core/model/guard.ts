@@ -49,6 +49,6 @@ export interface Circumstances {
 export function mayStore({ staleSince, laggingSince, trust, superseded }: Circumstances): true | NotStoredReason {
   if (staleSince === GONE) return 'invalidated';
   if (laggingSince !== NEVER) return 'origin-lag';
-  if (trust !== 'held') return 'lease-lapsed';
+  if (trust === 'lapsed') return 'lease-lapsed';
   return superseded ? 'fenced' : true;
 }

@@ -10,6 +10,7 @@ const CHECKPOINT_MS = 10;
 const BUCKETS = 4096;
 const SOFT_MARKS = 8;
 const MAX_FAMILIES = 65_536;
+const GAPS = 16;
 
 interface Mark {
   readonly position: number;
@@ -44,6 +45,8 @@ interface Family {
 export class InvalidationLog {
   /** Moves with every record. An entry checked at this position needs no look at its tags. */
   position = 0;
+  /** Entries stamped before this position are invalid. */
+  floor = 0;
   /** Tags per generation. The store raises it, so that its sweep gets round all entries within one. */
   generationSize = 65_536;
   /** Called after each `record` and `forget`, with the number of tags. */
@@ -56,20 +59,21 @@ export class InvalidationLog {
   private readonly recent = new Float64Array(BUCKETS);
   /** Each says: until `time`, the log stood at `position` or later. */
   private readonly checkpoints: Mark[] = [];
+  /** Each says: of what happened after `time`, something may be missing before `position`. */
+  private readonly gaps: Mark[] = [];
 
-  constructor(private readonly clock: { now(): number }) {}
-
-  /** Entries stamped before this position are invalid. */
-  get floor(): number {
-    return this.old.since;
-  }
+  constructor(
+    private readonly clock: { now(): number },
+    private readonly completeUntil: () => number,
+  ) {}
 
   record(tags: readonly TagId[], mode: InvalidationMode): void {
-    if (this.families.size > MAX_FAMILIES) this.forget();
-    if (this.young.hard.size + this.young.soft.size >= this.generationSize) {
-      this.old = this.young;
-      this.young = new Generation(this.position);
+    if (this.families.size > MAX_FAMILIES) {
+      this.advance();
+      this.families.clear();
+      this.rotate(new Generation(this.position));
     }
+    if (this.young.hard.size + this.young.soft.size >= this.generationSize) this.rotate(this.young);
     const time = this.advance();
     for (const tag of tags) {
       if (tag < 0) this.recordShape(tag);
@@ -82,26 +86,23 @@ export class InvalidationLog {
     this.onRecord(tags.length);
   }
 
-  /** Invalidates everything loaded or loading so far. */
+  /** Records may have been missed, so everything loaded or loading so far counts as invalidated. */
   forget(): void {
-    this.advance();
-    this.old = new Generation(this.position);
-    this.young = new Generation(this.position);
-    this.families.clear();
+    const time = Math.min(this.advance(), this.completeUntil());
+    addMark(this.gaps, { position: this.position, time }, GAPS);
+    this.floor = this.position;
     this.onRecord(1);
+  }
+
+  /** For a stamp below the floor: until when it is known to have been valid, unless a tag was recorded since. */
+  validUntil(tags: readonly TagId[], position: number): number | undefined {
+    if (position < this.old.since || tags.some((tag) => this.recordedSince(tag, position) !== NEVER)) return undefined;
+    return this.gaps.find((gap) => gap.position > position)?.time;
   }
 
   /** When the first invalidation of `tag` after `position` made its entries stale: a time, `GONE` or `NEVER`. */
   staleSince(tag: TagId, position: number): number {
-    if (position < this.old.since) return GONE;
-    if (tag < 0) {
-      const family = this.families.get(familyOf(tag));
-      if (family === undefined) return NEVER;
-      return (family.shape === tag ? family.rivalPosition : family.position) > position ? GONE : NEVER;
-    }
-    if (this.isQuietSince(tag, position)) return NEVER;
-    const recently = this.young.staleSince(tag, position);
-    return position >= this.young.since ? recently : Math.min(recently, this.old.staleSince(tag, position));
+    return position < this.floor ? GONE : this.recordedSince(tag, position);
   }
 
   /** A quick look that rules most tags out. It knows nothing of the floor, and cannot vouch for a shape or NaN. */
@@ -131,6 +132,23 @@ export class InvalidationLog {
     return position;
   }
 
+  private recordedSince(tag: TagId, position: number): number {
+    if (tag < 0) {
+      const family = this.families.get(familyOf(tag));
+      if (family === undefined) return NEVER;
+      return (family.shape === tag ? family.rivalPosition : family.position) > position ? GONE : NEVER;
+    }
+    if (this.isQuietSince(tag, position)) return NEVER;
+    const recently = this.young.staleSince(tag, position);
+    return position >= this.young.since ? recently : Math.min(recently, this.old.staleSince(tag, position));
+  }
+
+  private rotate(old: Generation): void {
+    this.old = old;
+    this.young = new Generation(this.position);
+    this.floor = Math.max(this.floor, old.since);
+  }
+
   private advance(): number {
     const time = this.clock.now();
     const { checkpoints } = this;
@@ -145,9 +163,7 @@ export class InvalidationLog {
 
   private recordSoft(tag: TagId, time: number): void {
     const marks = this.young.soft.get(tag) ?? [];
-    // Merging two marks keeps the later position and the earlier time, so a window can only shrink.
-    if (marks.length === SOFT_MARKS) marks.splice(0, 2, { position: marks[1].position, time: marks[0].time });
-    marks.push({ position: this.position, time });
+    addMark(marks, { position: this.position, time }, SOFT_MARKS);
     this.young.soft.set(tag, marks);
   }
 
@@ -161,4 +177,10 @@ export class InvalidationLog {
     family.shape = shape;
     family.position = this.position;
   }
+}
+
+/** Merging two marks keeps the later position and the earlier time, so a window can only shrink. */
+function addMark(marks: Mark[], mark: Mark, most: number): void {
+  if (marks.length === most) marks.splice(0, 2, { position: marks[1].position, time: marks[0].time });
+  marks.push(mark);
 }

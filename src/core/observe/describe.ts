@@ -23,7 +23,7 @@ export function describe(entries: Entries): string {
       entries.authority.exists && 'none after a change of revisions',
       engine.tier === undefined
         ? 'none after invalidate() in this process, which other processes do not hear'
-        : `${serveDisconnected > 0 ? `${time(serveDisconnected)} while cut off from Redis, else none` : 'none'} after invalidate() in any process`,
+        : `${serveDisconnected > 0 ? `${time(serveDisconnected)} while cut off from the store, else none` : 'none'} after invalidate() in any process`,
       originLag > 0 && `a replica may lag ${time(originLag)}`,
     ],
     'invalidated by': [

@@ -3,7 +3,7 @@ import type { Entries, Lookup } from '../entries.js';
 import type { Outcome } from '../load/commit.js';
 import { fromCanonical } from '../model/canonical.js';
 import type { Decision, ErrorClass, Evidence, Failure } from '../model/decision.js';
-import type { Entry, Revisions } from '../model/entry.js';
+import { type Entry, isBeyondLeases, type Revisions } from '../model/entry.js';
 import { hashText } from '../model/hash.js';
 import type { Parts } from '../model/part.js';
 
@@ -108,6 +108,7 @@ function describe(entries: Entries, report: Report, outcome: string, reason: str
     evidence.ageMs = Math.max(0, now - entry.storedAt);
     evidence.freshForMs = Math.min(entry.freshUntil, Number.isFinite(softenedAt) ? softenedAt : Infinity) - now;
     evidence.freshUntil = engine.clock.wallTime() + evidence.freshForMs;
+    if (isBeyondLeases(entry)) evidence.disconnectedMs = now - entry.disconnected.since;
   }
   if (revisions !== undefined) {
     const parse = (text: string): Revisions => fromCanonical(text) as Revisions;

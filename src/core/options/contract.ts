@@ -60,7 +60,7 @@ export interface Contract
   readonly hooks: DefinitionHooks;
 }
 
-export function parseContract(options: AnyDefinitionOptions): Contract {
+export function parseContract(options: AnyDefinitionOptions, defaults: Pick<Contract, 'serveDisconnected'>): Contract {
   const named = typeof options?.name === 'string' && /^[\w.:/-]{1,128}$/.test(options.name);
   const where = named ? `define('${options.name}')` : 'define';
   checkOptionNames(options, OPTIONS, where);
@@ -94,7 +94,7 @@ export function parseContract(options: AnyDefinitionOptions): Contract {
     keepPrevious: duration('keepPrevious', 0),
     earlyRefresh: duration('earlyRefresh', 0),
     originLag: duration('originLag', 0),
-    serveDisconnected: duration('serveDisconnected', 0),
+    serveDisconnected: duration('serveDisconnected', defaults.serveDisconnected),
     jitter: checkFraction(options.jitter ?? 0, at('jitter')),
     stableErrors: parseStableErrors(options.stableErrors ?? [], at('stableErrors')),
     loadTimeout: duration('loadTimeout', 30_000),

@@ -77,7 +77,7 @@ export interface DefinitionBehaviour<A, V, C, Previous = unknown> {
   shared?: boolean;
   /** How far a replica may lag, up to a minute. A load begun this soon after an invalidation is not stored. */
   originLag?: Duration;
-  /** How long memory may go on serving after the store was lost. Such answers have the reason `disconnected`. */
+  /** How far behind an answer may be while the store is lost, and after it restarts. Its reason is `disconnected`. */
   serveDisconnected?: Duration;
   /** Reloads this share of hits in the background, at most `perSecond` (default 1), and compares. */
   audit?: { sample: number; perSecond?: number };

@@ -2,7 +2,7 @@ import { type Clock, systemClock } from '../clock.js';
 import type { MemoryLimits } from '../memory/memory.js';
 import { NO_QUOTA, type Quota } from '../memory/tenants.js';
 import { checkChoice, checkCount, checkOptionNames, checkType } from '../model/check.js';
-import { type ByteSize, invalidOption, parseBytes } from '../model/units.js';
+import { type ByteSize, type Duration, invalidOption, parseBytes, parseDuration } from '../model/units.js';
 import { POLICIES, type PolicyName } from '../policy/policies.js';
 import type { PolicyFactory } from '../policy/policy.js';
 import type { Store } from '../tier.js';
@@ -34,6 +34,8 @@ export interface CacheOptions {
   classes?: readonly ValueClass[];
   /** One quota for every tenant, or a function from a tenant, as text, to its quota. */
   tenantQuota?: TenantQuota | ((tenant: string) => TenantQuota | undefined);
+  /** The default for every definition's `serveDisconnected`. */
+  serveDisconnected?: Duration;
   /** Background refreshes at a time. Beyond it, a stale value is served without starting one. Default 64. */
   maxRefreshes?: number;
   /** Receives background work, so that a serverless platform keeps the invocation alive for it. */
@@ -44,7 +46,7 @@ export interface CacheOptions {
 
 const OPTIONS = [
   ...['maxBytes', 'maxEntries', 'memory', 'store', 'namespace', 'salt', 'policy', 'classes'],
-  ...['tenantQuota', 'maxRefreshes', 'waitUntil', 'clock'],
+  ...['tenantQuota', 'serveDisconnected', 'maxRefreshes', 'waitUntil', 'clock'],
 ];
 /** A `Map` throws when it must grow past 2^24 places, and deleted keys can take up half of them. */
 const MOST_ENTRIES = 8_000_000;
@@ -57,6 +59,7 @@ export interface Settings extends MemoryLimits {
   readonly namespace: string;
   readonly salt: string;
   readonly values: Values;
+  readonly serveDisconnected: number;
   readonly maxRefreshes: number;
   readonly waitUntil: CacheOptions['waitUntil'];
   readonly clock: Clock;
@@ -93,6 +96,7 @@ export function parseSettings(options: CacheOptions): Settings {
     namespace,
     salt: checkType(options.salt, 'string', at('salt')) ?? '',
     values: new Values(options.classes ?? []),
+    serveDisconnected: parseDuration(options.serveDisconnected ?? 0, at('serveDisconnected')),
     maxRefreshes: checkCount(options.maxRefreshes ?? 64, at('maxRefreshes')),
     waitUntil: checkType(options.waitUntil, 'function', at('waitUntil')),
     clock,
