@@ -1,26 +1,14 @@
-import { execFileSync, spawn, spawnSync } from 'node:child_process';
+import { execFileSync } from 'node:child_process';
 import { once } from 'node:events';
-import { mkdtempSync, readFileSync, rmSync } from 'node:fs';
+import { readFileSync } from 'node:fs';
 import { createServer } from 'node:http';
 import * as https from 'node:https';
-import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import { expect, onTestFinished, test } from 'vitest';
 import { program } from '../servers/program.js';
 import { startRedis } from '../servers/redis.js';
+import { get, run, safehit, scratchFolder } from './command.fixture.js';
 import { finish, latch, listen, open, SHARED, until } from './ways.fixture.js';
-
-const COMMAND = ['dist/esm/tools/cli/main.js', 'proxy'];
-const get = async (url: string, headers = {}) => finish(await open(url, headers));
-
-async function run(args: string[], env = {}) {
-  const child = spawn(process.execPath, [...COMMAND, '--port', '0', ...args], { env: { ...process.env, ...env } });
-  onTestFinished(() => void child.kill('SIGKILL'));
-  let output = '';
-  child.stdout.on('data', (chunk) => (output += chunk));
-  await until(() => output.includes('\n'));
-  return { child, url: / at (\S+)/.exec(output)[1], output: () => output };
-}
 
 test('it listens on loopback, and on SIGTERM finishes what it has begun and exits', async () => {
   const gate = latch();
@@ -53,8 +41,7 @@ test('a request that outlasts the drain is cut', async () => {
 });
 
 test('an https origin is asked by its own name, and only if its certificate is trusted', async () => {
-  const folder = mkdtempSync(join(tmpdir(), 'safehit-origin-'));
-  onTestFinished(() => rmSync(folder, { recursive: true }));
+  const folder = scratchFolder();
   const [cert, key] = [join(folder, 'cert.pem'), join(folder, 'key.pem')];
   const order = 'req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=test -addext'.split(' ');
   execFileSync(
@@ -122,6 +109,24 @@ test.each([
   [['--origin', 'http://127.0.0.1', '--timeout', '5'], '--timeout must be a duration'],
   [['--origin', 'http://127.0.0.1', '--purge-token', 'secret'], '--purge-token must be at least 16'],
 ])('%j is refused with its cause', (args, message) => {
-  const { status, stderr } = spawnSync(process.execPath, [...COMMAND, ...args], { encoding: 'utf8' });
+  const { status, stderr } = safehit('proxy', ...args);
   expect([status, stderr.includes(message), stderr.includes('secret')]).toEqual([1, true, false]);
 });
+
+test.each([
+  ['proxy --purge-token first-secret --purge-token=second-secret', '--purge-token'],
+  ['proxy --trust-proxy --trust-proxy', '--trust-proxy'],
+  ['trace keys.txt --capacity 1 --capacity 2', '--capacity'],
+  ['lab --out a --out b', '--out'],
+  ['relay --redis redis://:secret@127.0.0.1 --redis redis://127.0.0.1', '--redis'],
+  ['semantic evaluate data.csv --gate a --gate b', '--gate'],
+])('%s is refused for its repeated flag', (line, flag) => {
+  const { status, stderr } = safehit(...line.split(' '));
+  expect([status, stderr.includes('secret')]).toEqual([1, false]);
+  expect(stderr).toMatch(new RegExp(`option '${flag}.*' is given twice`));
+});
+
+test.each(['lab --request a --request b --print-manifest', 'relay --namespace a b --namespace c --print-sql'])(
+  '%s repeats a flag that collects',
+  (line) => expect(safehit(...line.split(' ')).stderr).toBe(''),
+);

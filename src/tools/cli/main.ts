@@ -1,5 +1,6 @@
 #!/usr/bin/env node
 import { Command } from 'commander';
+import { refuseRepeatedFlags } from './repeated-flags.js';
 
 /** Each command's module adds its own options and action, and is loaded only when that command is named. */
 const COMMANDS: Record<string, string> = {
@@ -18,6 +19,7 @@ try {
     if (name !== (first === 'help' ? second : first)) continue;
     const { configure }: { configure(command: Command): void } = await import(`./${name}.js`);
     configure(command);
+    refuseRepeatedFlags(command);
   }
   await program.parseAsync();
 } catch (error) {

@@ -14,19 +14,26 @@ import { CacheRequest, isSafe } from '../rules/request.js';
 import { applyChanges, type FieldChanges } from '../rules/validation.js';
 import { claimsAddress, forwardedFields } from './forwarding.js';
 import { PURGE_PATH, purge } from './purge-endpoint.js';
+import { PendingReport, type ProxyDecision, type Report } from './report.js';
 import { declineUpgrade, tunnel, type Upgrade, wantsTunnel } from './tunnel.js';
 import { type Outbound, tooLarge, Upstream } from './upstream.js';
 
-export interface ProxySettings {
+/** What may change while the proxy runs. */
+export interface LiveSettings {
+  readonly maxUploadBytes: number;
+  readonly trustProxy: boolean;
+  readonly purgeToken: string | undefined;
+}
+
+export interface ProxySettings extends LiveSettings {
   readonly origin: URL;
   /** The longest silence of the origin, and of a client. */
   readonly timeoutMs: number;
   readonly maxBodyBytes: number;
-  readonly maxUploadBytes: number;
-  readonly trustProxy: boolean;
-  readonly purgeToken: string | undefined;
   /** Told why a request got a 502 or 504. */
   readonly onError: (error: unknown) => void;
+  /** Told of each request when it is over. */
+  readonly onReport?: (report: Report) => void;
 }
 
 const DRAIN_POLL_MS = 50;
@@ -43,9 +50,9 @@ export class ProxyServer {
 
   constructor(
     private readonly cache: Cache,
-    private readonly settings: ProxySettings,
+    private settings: ProxySettings,
   ) {
-    const { origin, timeoutMs, maxBodyBytes, maxUploadBytes } = settings;
+    const { origin, timeoutMs, maxBodyBytes } = settings;
     // Proxies for different origins may share a Redis.
     this.name = `http.proxy.${digest(origin.origin).slice(0, 12)}`;
     // The origin's timeout comes first, so that all waiters share it.
@@ -57,7 +64,7 @@ export class ProxyServer {
       maxBodyBytes,
       fillTimeoutMs,
     });
-    this.upstream = new Upstream(origin, timeoutMs, maxUploadBytes);
+    this.upstream = new Upstream(origin, timeoutMs);
     // Node 26 reads an upgrade's body itself, so it must be told beforehand. Node 20 does not ask: see `upgrade`.
     const options = { keepAliveTimeout: KEEP_ALIVE_MS, shouldUpgradeCallback: wantsTunnel };
     this.server = createServer(options, (req, res) => this.handle(req, res));
@@ -67,6 +74,11 @@ export class ProxyServer {
   async listen(port: number, host: string): Promise<AddressInfo> {
     await once(this.server.listen(port, host), 'listening');
     return this.server.address() as AddressInfo;
+  }
+
+  /** Requests that have begun end under the settings that they began with. */
+  reconfigure(settings: LiveSettings): void {
+    this.settings = { ...this.settings, ...settings };
   }
 
   /** Takes no new connections, and cuts those that are still busy after `graceMs`. */
@@ -103,8 +115,20 @@ export class ProxyServer {
       return;
     }
     const hit = !trustProxy && claimsAddress(req) ? undefined : this.responses.hit(requestOf(req, target, PUBLIC));
-    if (hit !== undefined) send(res, hit);
+    if (hit !== undefined) this.sendHit(req, res, hit);
     else this.answer(res, this.forward(req, res, target));
+  }
+
+  private sendHit(req: IncomingMessage, res: ServerResponse, hit: Message): void {
+    const { onReport } = this.settings;
+    send(res, hit);
+    if (onReport === undefined) return;
+    if (res.writableLength > 0) {
+      new PendingReport(res, onReport).sent(hit, 'hit');
+      return;
+    }
+    const bytes = (hit.body as Uint8Array).length;
+    onReport({ req, address: req.socket.remoteAddress, status: hit.status, bytes, decision: 'hit', durationMs: 0 });
   }
 
   private async forward(req: IncomingMessage, res: ServerResponse, target: string): Promise<Message> {
@@ -123,7 +147,7 @@ export class ProxyServer {
       return { method, target, fields: applyChanges({ ...fields }, changes), signal };
     };
     const origin: Origin = {
-      send: (changes, signal) => this.upstream.send({ ...outbound(changes, signal), client: res }),
+      send: (changes, signal) => this.upstream.send({ ...outbound(changes, signal), client: res, maxUploadBytes }),
       refresh: (changes, signal) => this.upstream.send(outbound(changes, signal)),
       // A write is seen through without its client, so that it invalidates when it is done.
       signal: isSafe(method) ? gone.signal : undefined,
@@ -132,7 +156,9 @@ export class ProxyServer {
   }
 
   private answer(res: ServerResponse, pending: Promise<Message>): void {
-    const deliver = (message: Message): void => {
+    const { onReport } = this.settings;
+    const report = onReport && new PendingReport(res, onReport);
+    const deliver = (message: Message, decision?: ProxyDecision): void => {
       if (!this.server.listening) res.shouldKeepAlive = false;
       try {
         send(res, message);
@@ -140,10 +166,15 @@ export class ProxyServer {
         discard(message.body);
         throw error;
       }
+      report?.sent(message, decision);
     };
     pending
       .then(deliver)
-      .catch((error: unknown) => res.destroyed || deliver(this.failure(error)))
+      .catch((error: unknown) => {
+        if (res.destroyed) return;
+        const message = this.failure(error);
+        deliver(message, message.status >= 500 ? 'error' : 'local');
+      })
       .catch(() => res.destroy());
   }
 
@@ -167,10 +198,16 @@ export class ProxyServer {
     }
     this.tunnels.add(socket);
     socket.on('error', () => {}).once('close', () => this.tunnels.delete(socket));
+    const address = socket.remoteAddress;
+    const began = performance.now();
     try {
-      tunnel(upgrade, forwardedFields(req, this.settings.trustProxy), this.upstream, (res, message) =>
-        this.answer(res, message),
-      );
+      tunnel(upgrade, forwardedFields(req, this.settings.trustProxy), this.upstream, {
+        refused: (res, message) => this.answer(res, message),
+        switched: () => {
+          const durationMs = performance.now() - began;
+          this.settings.onReport?.({ req, address, status: 101, bytes: 0, decision: 'bypass', durationMs });
+        },
+      });
     } catch (error) {
       this.settings.onError(error);
       socket.destroy();

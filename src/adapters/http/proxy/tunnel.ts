@@ -2,6 +2,7 @@
 import { type IncomingHttpHeaders, type IncomingMessage, type Server, ServerResponse } from 'node:http';
 import type { Socket } from 'node:net';
 import { pipeline } from 'node:stream';
+import { cacheStatus } from '../../../core/port.js';
 import type { Message } from '../rules/answers.js';
 import { tokensOf } from '../rules/fields.js';
 import { responseOf, type Upstream } from './upstream.js';
@@ -11,6 +12,12 @@ export interface Upgrade {
   readonly socket: Socket;
   /** Bytes that came after the request's head. */
   readonly early: Buffer;
+}
+
+export interface TunnelOutcomes {
+  /** The origin did not switch, and `message` is for the client. */
+  refused(res: ServerResponse, message: Promise<Message>): void;
+  switched(): void;
 }
 
 /** Some clients offer `h2c` on every request. Accepting would carry their later requests past the proxy. */
@@ -31,7 +38,7 @@ export function tunnel(
   { req, socket, early }: Upgrade,
   fields: IncomingHttpHeaders,
   upstream: Upstream,
-  answer: (res: ServerResponse, message: Promise<Message>) => void,
+  outcomes: TunnelOutcomes,
 ): void {
   const upgrade = { ...fields, connection: 'upgrade', upgrade: req.headers.upgrade };
   const request = upstream.open({ method: 'GET', target: req.url ?? '/', fields: upgrade });
@@ -43,15 +50,20 @@ export function tunnel(
     res.assignSocket(socket);
     socket.on('drain', () => res.emit('drain'));
     res.once('finish', () => socket.destroySoon());
-    answer(res, message);
+    outcomes.refused(res, message);
   };
   socket.once('close', () => request.destroy());
   request.on('error', (error) => pending && refuse(Promise.reject(error)));
-  request.once('response', (response) => refuse(Promise.resolve(responseOf(response, 'GET'))));
+  request.once('response', (response) => {
+    const message = responseOf(response, 'GET');
+    const status = cacheStatus({ fwd: 'bypass' }, message.fields['cache-status']);
+    refuse(Promise.resolve({ ...message, fields: { ...message.fields, 'cache-status': status } }));
+  });
   request.once('upgrade', (response, origin, originsEarly) => {
     pending = false;
     for (const end of [socket, origin]) end.setTimeout(0).setKeepAlive(true, KEEP_ALIVE_MS);
     socket.write(Buffer.concat([headText('HTTP/1.1 101 Switching Protocols', response.rawHeaders), originsEarly]));
+    outcomes.switched();
     origin.write(early);
     pipeline(socket, origin, socket, () => {
       origin.destroy();

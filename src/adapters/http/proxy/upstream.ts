@@ -17,6 +17,7 @@ export interface Outbound {
   readonly signal?: AbortSignal | undefined;
   /** Gives the body and takes interim responses. A refresh has none. */
   readonly client?: ServerResponse;
+  readonly maxUploadBytes?: number;
 }
 
 /** Below the 5 s after which Node and Apache close an idle connection. */
@@ -30,7 +31,6 @@ export class Upstream {
   constructor(
     private readonly origin: URL,
     private readonly timeoutMs: number,
-    private readonly maxUploadBytes: number,
   ) {
     this.transport = origin.protocol === 'https:' ? https : http;
     this.agent = new this.transport.Agent({ keepAlive: true, timeout: IDLE_CONNECTION_MS });
@@ -62,7 +62,7 @@ export class Upstream {
   }
 
   send(outbound: Outbound, mayRetry = true): Promise<OriginResponse> {
-    const { method, fields, client } = outbound;
+    const { method, fields, client, maxUploadBytes = 0 } = outbound;
     const hasBody = fields['transfer-encoding'] !== undefined || Number(fields['content-length'] ?? 0) > 0;
     return new Promise((resolve, reject) => {
       const request = this.open(outbound);
@@ -84,7 +84,7 @@ export class Upstream {
         reject(new Error('The origin switched protocols without being asked to.'));
       });
       if (client !== undefined) request.on('information', (interim) => relayInterim(interim, client));
-      if (hasBody && client !== undefined) this.upload(client.req, request);
+      if (hasBody && client !== undefined) upload(client.req, request, maxUploadBytes);
       else request.end();
     });
   }
@@ -92,16 +92,16 @@ export class Upstream {
   close(): void {
     this.agent.destroy();
   }
+}
 
-  private upload(body: IncomingMessage, request: ClientRequest): void {
-    let length = 0;
-    body.on('data', (chunk: Buffer) => {
-      length += chunk.length;
-      if (length > this.maxUploadBytes) request.destroy(tooLarge(this.maxUploadBytes));
-    });
-    body.once('close', () => body.complete || request.destroy());
-    body.pipe(request);
-  }
+function upload(body: IncomingMessage, request: ClientRequest, limit: number): void {
+  let length = 0;
+  body.on('data', (chunk: Buffer) => {
+    length += chunk.length;
+    if (length > limit) request.destroy(tooLarge(limit));
+  });
+  body.once('close', () => body.complete || request.destroy());
+  body.pipe(request);
 }
 
 export function tooLarge(limit: number): Error {
