@@ -1,6 +1,7 @@
 import { setMaxListeners } from 'node:events';
 import { type Clock, SuspensionClock } from './clock.js';
 import { Memory } from './memory/memory.js';
+import type { Evidence } from './model/decision.js';
 import { SafehitError } from './model/errors.js';
 import type { Trust } from './model/guard.js';
 import { hashText } from './model/hash.js';
@@ -55,6 +56,10 @@ export class Engine implements TierHost {
   /** Orders reads and loads by their beginnings. */
   sequence = 0;
   invalidations = 0;
+  /** Keeps a tracking cache's entries in the store apart from those of processes that do not track. */
+  keyPrefix = '';
+  /** Loads begun before this sequence number may have read something that they were not told of. */
+  doubt: { readonly before: number; readonly refusal: Evidence['notStored'] } | undefined = undefined;
   readonly tagId = (text: string): TagId => tagId(text, this.hashTag);
 
   private readonly hashTag: (text: string) => number;

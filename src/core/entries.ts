@@ -156,7 +156,7 @@ export class Entries {
   sharedKey(parts: Parts): SharedKey {
     const { schema, values, originLag } = this.contract;
     return {
-      identity: schema.identity(parts),
+      identity: this.engine.keyPrefix + schema.identity(parts),
       impliedTags: this.impliedTags(parts),
       mode: values,
       originLagMs: originLag,

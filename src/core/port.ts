@@ -36,6 +36,7 @@ export {
   publish,
 } from './handles.js';
 export { type DefinitionHooks, INTERNAL, type ReadHooks } from './hooks.js';
+export { OriginRead } from './load/origin-read.js';
 export { ignore } from './maybe.js';
 export { canonical, isPlainObject, Unencodable } from './model/canonical.js';
 export { checkChoice, checkCount, checkFraction, checkOptionNames, checkType } from './model/check.js';
@@ -66,3 +67,4 @@ export type {
   Served,
 } from './options/definition-options.js';
 export { POLICIES } from './policy/policies.js';
+export { TrackedCache } from './tracking.js';

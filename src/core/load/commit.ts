@@ -54,6 +54,7 @@ const OUTDATES = new Set<NotStoredReason>([
   'unsupported-value',
   'too-many-tags',
   'nested-not-stored',
+  'untracked',
   'expired',
   'origin-lag',
 ]);
@@ -67,7 +68,10 @@ export function sealValue(load: Load, value: unknown, now: number): Loaded {
   const entry = entryOf(load, absent ? 'absent' : 'value', value, ttl, now);
   const refusal = absent || isValid(load, value) ? refusalOf(load, entry, now) : ({ reason: 'invalid' } as const);
   if (request.mode === 'bypass') return new Loaded(load, entry, refusal);
-  if (refusal?.detail !== undefined) entries.warn('SAFEHIT_NESTED_READ', `${name} is not cached: ${refusal.detail}`);
+  if (refusal?.detail !== undefined) {
+    const code = refusal.reason === 'untracked' ? 'SAFEHIT_UNTRACKED' : 'SAFEHIT_NESTED_READ';
+    entries.warn(code, `${name} is not cached: ${refusal.detail}`);
+  }
   if (contract.values === 'reference' && contract.size !== undefined) {
     entry.bytes = entries.weigh(entry, request.parts, 0);
     return new Loaded(load, entry, refusal);
@@ -225,6 +229,8 @@ function entryOf(load: Load, kind: Entry['kind'], value: unknown, ttl: number, n
 
 function refusalOf(load: Load, entry: Entry, now: number): Loaded['notStored'] {
   if (load.refusal !== undefined) return load.refusal;
+  const { doubt } = load.entries.engine;
+  if (doubt !== undefined && load.begun < doubt.before) return doubt.refusal;
   if (entry.tags.length > MAX_ALL_TAGS) return { reason: 'too-many-tags' };
   return deadAt(entry) <= now ? { reason: 'expired' } : undefined;
 }

@@ -32,6 +32,7 @@ export type NotStoredReason =
   | 'unsupported-value'
   | 'too-many-tags'
   | 'nested-not-stored'
+  | 'untracked'
   | 'expired'
   | 'too-large'
   | 'not-admitted';
