@@ -41,6 +41,7 @@ export { ignore } from './maybe.js';
 export { canonical, isPlainObject, Unencodable } from './model/canonical.js';
 export { checkChoice, checkCount, checkFraction, checkOptionNames, checkType } from './model/check.js';
 export type { Entry, Freshness } from './model/entry.js';
+export { retryAfterMs } from './model/error-class.js';
 export { type Parts, toPart } from './model/part.js';
 export { type Args, SCOPE_FIELDS } from './model/schema.js';
 export {
