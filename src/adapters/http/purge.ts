@@ -6,6 +6,7 @@ import {
   type InvalidationMode,
   invalidOption,
   parseDuration,
+  retryAfterMs,
   retryPause,
   sleep,
 } from '../../core/port.js';
@@ -21,7 +22,9 @@ export interface Purge {
 }
 
 export interface PurgeOptions {
-  /** Default 4, with pauses that start near 200 ms and double. */
+  /** More tags are sent in several calls, one after another. Default 100, which is Cloudflare's limit. */
+  tagsPerCall?: number;
+  /** For each call. Default 4, with pauses that start near 200 ms and double, or last as long as `Retry-After` asks. */
   attempts?: number;
   /** For each attempt. Default `'10s'`. */
   timeout?: Duration;
@@ -29,6 +32,10 @@ export interface PurgeOptions {
 
 const FIRST_PAUSE_MS = 300;
 const LONGEST_PAUSE_MS = 7500;
+/** `invalidate` waits for the purge, so it rejects rather than wait longer than this for another attempt. */
+const LONGEST_RETRY_AFTER_MS = 60_000;
+/** Cloudflare's and Fastly's limit. */
+const LONGEST_CDN_TAG = 1024;
 
 /**
  * Has every invalidation made in this process also call `purge`, once all processes have dropped the entries. An
@@ -45,25 +52,43 @@ export function purgeOnInvalidate(
 ): () => void {
   const { clock, closing, onInvalidate } = cacheHandle(cache);
   if (typeof purge !== 'function') throw invalidOption('purgeOnInvalidate: the second argument', 'a function');
-  checkOptionNames(options, ['attempts', 'timeout'], 'purgeOnInvalidate');
+  checkOptionNames(options, ['tagsPerCall', 'attempts', 'timeout'], 'purgeOnInvalidate');
+  const tagsPerCall = checkCount(options.tagsPerCall ?? 100, 'purgeOnInvalidate: tagsPerCall');
   const attempts = checkCount(options.attempts ?? 4, 'purgeOnInvalidate: attempts');
   const timeoutMs = parseDuration(options.timeout ?? '10s', 'purgeOnInvalidate: timeout');
 
-  const hook = async (invalidated: readonly string[], mode: InvalidationMode): Promise<void> => {
-    const tags = Object.freeze(invalidated.filter(isForCdn).map(encodeTag));
-    for (let attempt = 1; tags.length > 0; attempt++) {
+  const call = async (tags: readonly string[], soft: boolean): Promise<void> => {
+    for (let attempt = 1; ; attempt++) {
       try {
-        return await attemptWithin(clock, timeoutMs, (signal) => purge({ tags, soft: mode === 'soft', signal }));
+        return await attemptWithin(clock, timeoutMs, (signal) => purge({ tags, soft, signal }));
       } catch (cause) {
-        if (attempt === attempts || closing.aborted) {
-          const message = `safehit has dropped the entries, but the CDN purge failed ${attempt} times; invalidate again.`;
+        const askedMs = retryAfterMs(cause, clock.wallTime());
+        if (attempt === attempts || closing.aborted || askedMs > LONGEST_RETRY_AFTER_MS) {
+          const times = attempt === 1 ? '' : ` ${attempt} times`;
+          const message = `safehit has dropped the entries, but the CDN purge failed${times}; invalidate again.`;
           throw new SafehitError('SAFEHIT_HTTP_PURGE_FAILED', message, { cause });
         }
-        await sleep(clock, retryPause(clock, attempt - 1, FIRST_PAUSE_MS, LONGEST_PAUSE_MS), closing);
+        await sleep(
+          clock,
+          Math.max(askedMs, retryPause(clock, attempt - 1, FIRST_PAUSE_MS, LONGEST_PAUSE_MS)),
+          closing,
+        );
       }
     }
   };
-  return onInvalidate(hook);
+  return onInvalidate(async (invalidated: readonly string[], mode: InvalidationMode) => {
+    for (const tags of batchesOf(invalidated.filter(isForCdn).map(encodeTag), tagsPerCall)) {
+      await call(Object.freeze(tags), mode === 'soft');
+    }
+  });
+}
+
+/** A tag that is too long for a CDN fails its whole call, so such tags go last and apart. */
+function* batchesOf(tags: readonly string[], size: number): Generator<string[]> {
+  const fits = (tag: string): boolean => tag.length <= LONGEST_CDN_TAG;
+  for (const group of [tags.filter(fits), tags.filter((tag) => !fits(tag))]) {
+    for (let start = 0; start < group.length; start += size) yield group.slice(start, start + size);
+  }
 }
 
 async function attemptWithin(clock: Clock, timeoutMs: number, call: (signal: AbortSignal) => unknown): Promise<void> {
@@ -73,7 +98,9 @@ async function attemptWithin(clock: Clock, timeoutMs: number, call: (signal: Abo
   const deadline = new Deadline(clock, timeoutMs, overdue);
   try {
     const result = (await deadline.within((async () => call(controller.signal))())) as Partial<Response> | null;
-    if (result?.ok === false) throw new Error(`The purge was answered with the status ${result.status}.`);
+    if (result?.ok !== false) return;
+    const { status, headers } = result;
+    throw Object.assign(new Error(`The purge was answered with the status ${status}.`), { status, headers });
   } finally {
     controller.abort();
   }
