@@ -47,7 +47,7 @@ test('a hit is a Response in every way, and its bytes are its own', async () => 
   expect([await (await fetch(new URL(url))).json(), calls()]).toEqual([{ é: 1 }, 1]);
 });
 
-test('where a redirect led is not stored under the first URL, and a stored redirect is not given to one who follows', async () => {
+test('a stored redirect is followed, and given only to one who does not follow', async () => {
   const { url, fetch } = await service((req, res, count) =>
     req.url === '/'
       ? res.writeHead(302, { ...SHARED, location: '/to' }).end()
@@ -56,7 +56,7 @@ test('where a redirect led is not stored under the first URL, and a stored redir
   expect((await fetch(url, { redirect: 'manual' })).status).toBe(302);
   const followed = await fetch(url);
   expect([followed.url, followed.redirected, await followed.text()]).toEqual([`${url}/to`, true, '3']);
-  expect(await (await fetch(url)).text()).toBe('5');
+  expect(await (await fetch(url)).text()).toBe('3');
   expect((await fetch(url, { redirect: 'manual' })).headers.get('cache-status')).toContain('; hit');
 });
 

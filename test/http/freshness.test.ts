@@ -1,7 +1,7 @@
 import { gunzipSync, gzipSync } from 'node:zlib';
 import { describe, expect, test } from 'vitest';
 import { urlTag } from '../../src/adapters/http/index.js';
-import { type App, latch, SHARED, start, until, WAYS } from './ways.fixture.js';
+import { type App, latch, SHARED, start, storedIn, until, WAYS } from './ways.fixture.js';
 
 const counting =
   (headers: Record<string, string>): App =>
@@ -16,11 +16,11 @@ const validating =
 describe.each(WAYS)('freshness and validation: %s', (way) => {
   test('a hit has its age, and ends with its lifetime', async () => {
     const { ask, clock } = await start(way, counting({ ...SHARED, age: '10' }));
-    expect((await ask()).cacheStatus).toBe('safehit; fwd=uri-miss; fwd-status=200; stored');
+    expect((await ask()).cacheStatus).toBe(`safehit; fwd=uri-miss; fwd-status=200${storedIn(way)}`);
     await clock.advance('49s');
     expect(await ask()).toMatchObject({ text: '1', headers: { age: '59' }, cacheStatus: 'safehit; hit; ttl=1' });
     await clock.advance('1s');
-    expect(await ask()).toMatchObject({ text: '2', cacheStatus: 'safehit; fwd=stale; fwd-status=200; stored' });
+    expect(await ask()).toMatchObject({ text: '2', cacheStatus: `safehit; fwd=stale; fwd-status=200${storedIn(way)}` });
   });
 
   test('a 304 renews the stored response', async () => {

@@ -52,7 +52,7 @@ describe.each(MIDDLEWARE)('scoped routes: %s', (way) => {
       'last-modified': modified,
     };
     const { ask, calls } = await start(way, page(headers), PRINCIPAL);
-    for (const turn of ['stored', '; hit']) {
+    for (const turn of ['fwd=uri-miss', '; hit']) {
       const response = await ask('/', { ...as('acme', 'ann'), 'if-modified-since': modified });
       expect(response).toMatchObject({ status: 200, headers: { 'cache-control': 'private, no-cache' } });
       expect(response.cacheStatus).toContain(turn);

@@ -113,8 +113,24 @@ async function webHandler(run: Run, incoming: Request): Promise<Response> {
   const { pathname, search } = new URL(incoming.url);
   const seen = { method: incoming.method, url: pathname + search, headers: Object.fromEntries(incoming.headers) };
   const { status, headers, body } = await run(seen);
-  return new Response(body instanceof Readable ? ReadableStream.from(body) : body, { status, headers });
+  return new Response(body instanceof Readable ? byteStream(body) : body, { status, headers });
 }
+
+function byteStream(body: Readable): ReadableStream {
+  const chunks = body[Symbol.asyncIterator]();
+  return new ReadableStream({
+    type: 'bytes',
+    async pull(controller) {
+      const { done, value } = await chunks.next();
+      if (done) controller.close();
+      else controller.enqueue(new Uint8Array(value));
+    },
+    cancel: () => void body.destroy(),
+  });
+}
+
+/** What `Cache-Status` adds for a stored response. The caller of `cacheHandler` may yet change one, so it cannot say. */
+export const storedIn = (way: Way) => (way === 'handler' ? '' : '; stored');
 
 function webServer(handler): Server {
   return createServer(getRequestListener(handler, { overrideGlobalObjects: false }));

@@ -4,11 +4,12 @@ import { buffer } from 'node:stream/consumers';
 import { expect, test } from 'vitest';
 import { VirtualClock } from '../../testing/index.js';
 import { share } from './body.js';
+import { Transit } from './transit.js';
 
 test('past the limit, a reader that stalls is cut off and the others go on', async () => {
   const clock = new VirtualClock();
   const source = new PassThrough();
-  const body = share(source, 10, clock);
+  const body = share(source, 0, { maxBodyBytes: 10, transit: new Transit(Infinity), clock });
   const [stalled, reading] = [body.open(), body.open()];
   const read = buffer(reading);
   for (let i = 0; i < 8; i++) source.write(Buffer.alloc(2 ** 17));
@@ -23,7 +24,7 @@ test('past the limit, a reader that stalls is cut off and the others go on', asy
 test('past the limit, a reader that holds the origin up still learns at once that it broke off', async () => {
   const clock = new VirtualClock();
   const source = new PassThrough();
-  const reader = share(source, 10, clock).open();
+  const reader = share(source, 0, { maxBodyBytes: 10, transit: new Transit(Infinity), clock }).open();
   for (let i = 0; i < 8; i++) source.write(Buffer.alloc(2 ** 17));
   await clock.advance('1m');
   expect(reader.destroyed).toBe(false);
@@ -34,7 +35,7 @@ test('past the limit, a reader that holds the origin up still learns at once tha
 test('the origin is hung up when the last reader leaves, but only once the body is not kept', async () => {
   const clock = new VirtualClock();
   const source = new PassThrough();
-  const body = share(source, 10, clock);
+  const body = share(source, 0, { maxBodyBytes: 10, transit: new Transit(Infinity), clock });
   body.open().destroy();
   await clock.advance('1s');
   expect(source.destroyed).toBe(false);

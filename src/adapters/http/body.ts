@@ -2,9 +2,17 @@ import { PassThrough, pipeline, Readable } from 'node:stream';
 import { FanOut, ignore } from '../../core/port.js';
 import { type Clock, SafehitError } from '../../index.js';
 import type { Body } from './rules/answers.js';
+import { isSmall, type Transit } from './transit.js';
 
 /** How long readers that take nothing may hold up others that are ready, once the body is no longer kept. */
 const STALL_MS = 10_000;
+/** Taken now, since a test's fake timers must not hold up a response. */
+const { setImmediate: immediately } = globalThis;
+
+/** Resolves when all that is ready to run has run, such as the rest of a body that came with its head. */
+export function nextTurn(): Promise<undefined> {
+  return new Promise((resolve) => immediately(() => immediately(() => resolve(undefined))));
+}
 
 export function toReadable(body: Exclude<Body, Uint8Array>): Readable {
   return body instanceof Readable ? body : Readable.fromWeb(body);
@@ -37,21 +45,48 @@ export interface SharedBody {
   abandon(): void;
 }
 
-export function share(source: Readable, maxBytes: number, clock: Clock): SharedBody {
+/** The bounds on what is kept of one body. */
+export interface BodyLimits {
+  readonly maxBodyBytes: number;
+  readonly transit: Transit;
+  readonly clock: Clock;
+}
+
+/** `declared` is the body's length, or 0. It is charged at once, so that bodies do not all run out of room halfway. */
+export function share(source: Readable, declared: number, { maxBodyBytes, transit, clock }: BodyLimits): SharedBody {
   const stall = { clock, afterMs: STALL_MS, error: stalled };
   const fanOut = new FanOut<Uint8Array>({ stall, hangUp: () => source.destroy() });
+  let charged = 0;
+  const chargeFor = (bytes: number): void => {
+    transit.charge(bytes - charged);
+    charged = bytes;
+  };
+  // The recording and each reader keep the chunks alive.
+  let holders = 1;
+  const release = (): void => void (--holders === 0 && chargeFor(0));
+  chargeFor(declared);
   // As objects, since iterating over bytes would copy all the chunks that wait into one.
   const chunks = pipeline(source, new PassThrough({ objectMode: true, highWaterMark: 1 }), (error) => {
     if (error) fanOut.fail(error);
   });
   let length = 0;
+  let isPaced = false;
   const kept = fanOut.record(chunks, (chunk) => {
     length += chunk.length;
-    if (length > maxBytes) fanOut.abandon();
+    // From its second chunk on, an abandoned body moves only when its readers have taken all that was kept.
+    if (isPaced) chargeFor(0);
+    else if (holders > 0) chargeFor(Math.max(charged, length));
+    if (length > maxBodyBytes || (length > declared && !isSmall(length) && !transit.hasRoom(0))) fanOut.abandon();
+    isPaced = !fanOut.isJoinable;
   });
+  kept.then(release, release);
   return {
     bytes: kept.then((all) => all && joinChunks(all, length)),
-    open: () => (fanOut.isJoinable && !chunks.errored ? readerOf(fanOut) : undefined),
+    open() {
+      if (!fanOut.isJoinable || chunks.errored || holders === 0) return undefined;
+      holders++;
+      return readerOf(fanOut).once('close', release);
+    },
     abandon: () => fanOut.abandon(),
   };
 }

@@ -3,7 +3,7 @@ import { type Args, canonical, DefinitionHandle, invalidOption } from '../../cor
 import type { Decision, Definition, Revisions } from '../../index.js';
 import { digest } from './rules/fields.js';
 import { normalHost } from './rules/request.js';
-import { encodeTag, isForCdn, tagOfUrl } from './rules/tags.js';
+import { encodeTag, isForCdn, tagOfPrefix, tagOfUrl } from './rules/tags.js';
 import { listsEtag } from './rules/validation.js';
 
 type Described<A> = Pick<Definition<A, unknown, never>, 'contract' | 'keyHash'>;
@@ -87,15 +87,19 @@ export function cacheTags<A>(definition: Described<A>, args: NoInfer<A>): string
 }
 
 /**
- * The tag of every stored response for a URL, whatever its scheme, scope or variant.
+ * The tag of every stored response for a URL, whatever its scheme, scope or variant. With a `*` it covers every URL
+ * that starts with what comes before it.
  *
  * @example
- * await cache.invalidate({ tags: [urlTag('https://shop.example/catalog?page=2')] });
+ * await cache.invalidate({ tags: [urlTag('https://shop.example/catalog?page=2'), urlTag('https://shop.example/blog/*')] });
  */
 export function urlTag(url: string | URL): string {
   if (!/^https?:/i.test(String(url)) || !URL.canParse(String(url))) {
     throw invalidOption('urlTag: the URL', 'an absolute http or https URL');
   }
   const { host, href, protocol } = new URL(url);
-  return tagOfUrl(normalHost(host), href.slice(href.indexOf('/', protocol.length + 2)).split('#', 1)[0]);
+  if (host.includes('*')) throw invalidOption('urlTag: the host', 'one name, without a *');
+  const [target] = href.slice(href.indexOf('/', protocol.length + 2)).split('#', 1);
+  const star = target.indexOf('*');
+  return star < 0 ? tagOfUrl(normalHost(host), target) : tagOfPrefix(normalHost(host), target.slice(0, star));
 }

@@ -1,4 +1,4 @@
-import type { ReadHooks } from '../../core/port.js';
+import type { CacheStatus, ReadHooks } from '../../core/port.js';
 import { discard } from './body.js';
 import type { Origin, OriginResponse } from './origin.js';
 import type { Message } from './rules/answers.js';
@@ -26,6 +26,9 @@ export class Exchange {
   reason: 'uri-miss' | 'vary-miss' | 'stale' | 'request' = 'uri-miss';
   /** Until its head has come, a response may be a long poll or an endless stream that must end with its clients. */
   readonly hooks: ReadHooks = { hangUp: true };
+  /** What became of the response that this request loaded, once the engine's read has ended. */
+  readonly fate: Promise<CacheStatus>;
+  reportFate!: (fate: CacheStatus) => void;
   private resolve!: (outcome: Outcome) => void;
   private reject!: (error: unknown) => void;
 
@@ -37,6 +40,9 @@ export class Exchange {
     this.outcome = new Promise((resolve, reject) => {
       this.resolve = resolve;
       this.reject = reject;
+    });
+    this.fate = new Promise((resolve) => {
+      this.reportFate = resolve;
     });
   }
 
@@ -59,6 +65,8 @@ export class Exchange {
 
   /** Asks the origin. The request is given up only when neither its caller nor the load's waiters want it. */
   async send(changes: FieldChanges, load: AbortSignal): Promise<OriginResponse> {
+    // A handler runs once, though the engine would load again if a revision that it read has moved.
+    this.hooks.load = false;
     const caller = this.origin.signal;
     if (caller === undefined) return this.origin.send(changes, undefined);
     const controller = new AbortController();

@@ -1,16 +1,27 @@
-import { isBackground, peekPrevious, publish } from '../../core/port.js';
+import { type CacheStatus, isBackground, peekPrevious, publish } from '../../core/port.js';
 import type { Clock, LoadContext } from '../../index.js';
-import { discard, joinChunks, share, toReadable } from './body.js';
+import { type BodyLimits, discard, joinChunks, nextTurn, share, toReadable } from './body.js';
 import type { Exchange } from './exchange.js';
+import type { HitForPass } from './hit-for-pass.js';
 import { OriginFailure, type OriginResponse } from './origin.js';
-import { type Body, relayed, tailor, whole } from './rules/answers.js';
-import { hasNoBody } from './rules/fields.js';
+import { type Body, generated, relayed, tailor, whole } from './rules/answers.js';
+import { isTracing } from './rules/credentials.js';
+import { hasNoBody, joinVary, without } from './rules/fields.js';
 import type { Profile } from './rules/profile.js';
 import { ageOf, windowsOf } from './rules/reuse.js';
-import { assess, hasValidator, type Refusal, type StoredHead, type StoredResponse } from './rules/storage.js';
+import {
+  assess,
+  hasValidator,
+  isDoubtful,
+  type Refusal,
+  type StoredHead,
+  type StoredResponse,
+} from './rules/storage.js';
+import { asItLeft, holdsNonce } from './rules/surroundings.js';
 import { tagsOf } from './rules/tags.js';
-import { type FieldChanges, freshen, validatorsOf } from './rules/validation.js';
+import { confirms, type FieldChanges, freshen, validatorsOf } from './rules/validation.js';
 import { selects } from './rules/variants.js';
+import { isSmall } from './transit.js';
 
 /** What a load tells its waiters as soon as it has the head. */
 export type Progress =
@@ -19,6 +30,10 @@ export type Progress =
 
 type Context = LoadContext<Exchange>;
 
+/** A response that takes this long and cannot be stored may be a long poll. */
+const LONG_POLL_MS = 1000;
+/** For a handler that cannot be run again. The stored response is dropped, so the next request gets the page. */
+const MISMATCH = generated(502, 'Bad Gateway', {}, 'The handler answered 304 with another ETag. Ask again.\n');
 const SERVER_ERRORS = new Set([500, 502, 503, 504]);
 const UNCONDITIONAL: FieldChanges = {
   'if-none-match': undefined,
@@ -29,11 +44,15 @@ const UNCONDITIONAL: FieldChanges = {
 
 /** The loader: asks the origin, answers its own caller, and returns the response if it may be stored. */
 export class Filler {
+  private readonly clock: Clock;
+
   constructor(
     private readonly profile: Profile,
-    private readonly clock: Clock,
-    private readonly maxBodyBytes: number,
-  ) {}
+    private readonly limits: BodyLimits,
+    private readonly hitForPass: HitForPass,
+  ) {
+    this.clock = limits.clock;
+  }
 
   load(ctx: Context): Promise<StoredResponse | undefined> {
     const exchange = ctx.context;
@@ -50,29 +69,38 @@ export class Filler {
     const timing = { sentAt: this.profile.remote ? sentAt : receivedAt, receivedAt };
     const head = assess(exchange.request, response, this.profile, timing);
     if (typeof head === 'string') return head;
-    const { body, fields } = response;
-    const length = body instanceof Uint8Array ? body.length : Number(fields['content-length']);
-    return response.refusal ?? (length > this.maxBodyBytes ? 'too-large' : head);
+    const { body, fields, earlier = {}, refusal } = response;
+    if (refusal !== undefined) return refusal;
+    if (!this.profile.remote && holdsNonce(fields, earlier, undefined)) return 'nonce';
+    const length = body instanceof Uint8Array ? body.length : declaredLength(response);
+    return length > this.limits.maxBodyBytes ? 'too-large' : head;
   }
 
   /** `caller` is absent in the background. */
   private async fill(ctx: Context, caller: Exchange | undefined): Promise<StoredResponse | undefined> {
     const exchange = ctx.context;
     const stored = peekPrevious(ctx) as StoredResponse | undefined;
-    const previous = stored !== undefined && selects(stored, exchange.request) ? stored : undefined;
+    const usable = stored !== undefined && !isDoubtful(stored, this.profile) && selects(stored, exchange.request);
+    const previous = usable ? stored : undefined;
     const validated = previous !== undefined && hasValidator(previous.fields) ? previous : undefined;
     const sentAt = this.clock.wallTime();
     const received = await this.ask(ctx, caller, validated);
-    if (SERVER_ERRORS.has(received.status) && previous !== undefined && mayStandIn(previous, exchange)) {
+    const failed = SERVER_ERRORS.has(received.status) && received !== MISMATCH;
+    if (failed && previous !== undefined && mayStandIn(previous, exchange)) {
       if (caller === undefined) discard(received.body);
       throw new OriginFailure(received);
     }
 
-    const confirmed = received.status === 304 ? validated : undefined;
-    if (confirmed) discard(received.body);
-    const response = confirmed ? { ...freshen(confirmed, received), body: confirmed.body } : received;
+    let response = received;
+    const confirmed = received.status === 304 && validated !== undefined;
+    if (confirmed) {
+      discard(received.body);
+      // The handler has not read again what the body was made of. Reading this inherits it.
+      void ctx.previous;
+      response = { ...received, ...freshen(validated, received), body: validated.body, refusal: undefined };
+    }
     const status = { fwd: exchange.reason, fwdStatus: received.status };
-    const head = ctx.signal.aborted ? 'too-slow' : this.assess(exchange, response, sentAt);
+    const head = ctx.signal.aborted ? 'too-slow' : this.admit(exchange, response, sentAt);
     const tags = tagsOf(response.fields);
     if (typeof head === 'string' || tags === undefined) {
       const refusal = typeof head === 'string' ? head : 'tags';
@@ -83,28 +111,61 @@ export class Filler {
         response.body,
         validated ? tailor(exchange.request, message, this.profile, sentAt) : message,
       );
-      if (response.status < 500 && refusal !== 'status' && refusal !== 'too-slow') {
+      if (response.status < 500 && !['status', 'too-slow', 'transit-budget'].includes(refusal)) {
         publish(ctx, { kind: 'hit-for-pass', traits: exchange.request.traits } satisfies Progress);
+        if (this.clock.wallTime() - sentAt >= LONG_POLL_MS) this.hitForPass.addPath(exchange.request);
       }
       return decline(ctx);
     }
 
     ctx.addTags(tags);
-    const answer = (body: Body): void => {
+    let isAnswered = false;
+    const answer = (body: Body, fate?: CacheStatus): void => {
       const now = this.clock.wallTime();
       const age = confirmed || head.fields.age !== undefined ? ageOf(head, now) : undefined;
-      const full = whole(head, body, age, { ...status, stored: true }, this.profile);
+      const full = whole(head, body, age, { ...status, ...fate }, this.profile);
+      isAnswered = true;
       this.deliver(caller, body, tailor(exchange.request, full, this.profile, now));
     };
-    const body = confirmed?.body ?? (await this.record(ctx, head, response.body, answer));
-    if (confirmed) answer(confirmed.body);
+    const body = confirmed ? validated.body : await this.record(ctx, head, response, answer);
+    if (body === undefined) return decline(ctx);
+    // A head that may still change has to leave before it is judged. Any other waits, and says what became of it.
+    if (!isAnswered && response.leaving === undefined) void caller?.fate.then((fate) => answer(body, fate));
+    else if (!isAnswered) answer(body);
+
+    const kept = this.profile.remote ? head : await this.review(ctx, head, { ...response, body }, previous);
+    if (kept === undefined || !hasDeclaredLength(head, body)) return decline(ctx);
+    publish(ctx, { kind: 'response', head: kept, open: () => body } satisfies Progress);
+    ctx.setFreshness(windowsOf(kept, this.clock.wallTime()));
+    return { ...kept, body };
+  }
+
+  private admit(exchange: Exchange, response: OriginResponse, sentAt: number): StoredHead | Refusal {
+    const head = this.assess(exchange, response, sentAt);
+    const length = response.body instanceof Uint8Array ? 0 : declaredLength(response);
+    return typeof head === 'string' || isSmall(length) || this.limits.transit.hasRoom(length) ? head : 'transit-budget';
+  }
+
+  /** Judges a handler's response again, now that it is whole and has left. */
+  private async review(
+    ctx: Context,
+    head: StoredHead,
+    response: OriginResponse & { body: Uint8Array },
+    previous: StoredHead | undefined,
+  ): Promise<StoredHead | undefined> {
+    const exchange = ctx.context;
     // A handler may end its body early, and without an error, when it sees that its client has gone.
-    const cutShort = !this.profile.remote && caller?.origin.signal?.aborted;
-    if (body === undefined || cutShort || !hasDeclaredLength(head, body)) return decline(ctx);
-    if (received.lateCookie !== undefined && (await received.lateCookie)) return decline(ctx);
-    publish(ctx, { kind: 'response', head, open: () => body } satisfies Progress);
-    ctx.setFreshness(windowsOf(head, this.clock.wallTime()));
-    return { ...head, body };
+    if (!isBackground(ctx) && exchange.origin.signal?.aborted) return undefined;
+    const late = await (response.leaving ?? { fields: {}, cookies: [] });
+    if (late === undefined) return undefined;
+    if (holdsNonce(head.fields, { ...response.earlier, ...late.fields }, response.body)) return undefined;
+    const left = asItLeft(response, late);
+    // A refresh sends no page, so middleware further out may not add what it added to the real one.
+    if (isBackground(ctx) && previous?.fields.vary) left.fields.vary = joinVary(left.fields.vary, previous.fields.vary);
+    const judged = this.assess(exchange, { ...response, ...left }, 0);
+    if (typeof judged === 'string') return undefined;
+    const fields = without(judged.fields, Object.keys(judged.fields).filter(isTracing));
+    return { ...judged, fields, bornAt: head.bornAt, lifetime: Math.min(head.lifetime, judged.lifetime) };
   }
 
   private async ask(
@@ -113,34 +174,39 @@ export class Filler {
     validated: StoredHead | undefined,
   ): Promise<OriginResponse> {
     const validators = validated && validatorsOf(validated);
+    const { refresh } = ctx.context.origin;
     try {
-      if (caller !== undefined) return await caller.send(validators ?? ownValidators(this.profile), ctx.signal);
-      const { refresh } = ctx.context.origin;
-      if (refresh === undefined) throw new Error('This origin cannot be asked in the background.');
-      return await refresh({ ...UNCONDITIONAL, ...validators }, ctx.signal);
+      const response = await (caller === undefined
+        ? refresh?.({ ...UNCONDITIONAL, ...validators }, ctx.signal)
+        : caller.send(validators ?? ownValidators(this.profile), ctx.signal));
+      if (response === undefined) throw new Error('This origin cannot be asked in the background.');
+      if (response.status !== 304 || validated === undefined || confirms(response, validated)) return response;
+      // The origin has another representation than the stored one, and has not sent it.
+      discard(response.body);
+      return (await refresh?.(UNCONDITIONAL, ctx.signal)) ?? MISMATCH;
     } catch (error) {
       throw new OriginFailure(undefined, error);
     }
   }
 
-  /** Hands the body to `answer` at once, and resolves when it is whole or will not be kept. */
+  /** Resolves when the body is whole or will not be kept. One that did not come with its head goes to `answer` at once. */
   private async record(
     ctx: Context,
     head: StoredHead,
-    body: Body,
+    response: OriginResponse,
     answer: (body: Body) => void,
   ): Promise<Uint8Array | undefined> {
-    if (body instanceof Uint8Array) {
-      const bytes = joinChunks([body], body.length);
-      answer(bytes);
-      return bytes;
-    }
-    const shared = share(toReadable(body), this.maxBodyBytes, this.clock);
-    answer(shared.open() as Body);
+    const { body } = response;
+    if (body instanceof Uint8Array) return joinChunks([body], body.length);
+    const shared = share(toReadable(body), declaredLength(response), this.limits);
+    const own = shared.open() as Body;
     ctx.signal.addEventListener('abort', () => shared.abandon());
     // A handler's stream ends with its own client's connection, so there the waiters get only a whole body.
     if (this.profile.remote) publish(ctx, { kind: 'response', head, open: () => shared.open() } satisfies Progress);
     else if (!isBackground(ctx)) ctx.context.origin.signal?.addEventListener('abort', () => shared.abandon());
+    const early = await Promise.race([shared.bytes.catch(() => undefined), nextTurn()]);
+    if (early !== undefined && hasDeclaredLength(head, early)) discard(own);
+    else answer(own);
     return shared.bytes.catch((error: unknown) => {
       throw new OriginFailure(undefined, error);
     });
@@ -164,6 +230,10 @@ function decline(ctx: Context): undefined {
 
 function mayStandIn(previous: StoredHead, exchange: Exchange): boolean {
   return previous.staleIfError > 0 || previous.staleWhileRevalidate > 0 || exchange.asked.has('stale-if-error');
+}
+
+function declaredLength({ fields }: OriginResponse): number {
+  return Math.max(0, Number(fields['content-length']) || 0);
 }
 
 function hasDeclaredLength({ status, fields }: StoredHead, body: Uint8Array): boolean {

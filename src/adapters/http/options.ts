@@ -2,26 +2,36 @@ import {
   type CacheHandle,
   cacheHandle,
   checkChoice,
+  checkCount,
   checkOptionNames,
   checkType,
   invalidOption,
   parseBytes,
 } from '../../core/port.js';
-import type { ByteSize, Cache, Scope, ScopeId } from '../../index.js';
+import type { ByteSize, Cache, Duration, Scope, ScopeId } from '../../index.js';
 import { ResponseCache } from './response-cache.js';
+import { POLICY_OPTIONS, type Policy, type PolicyOptions, policyOf } from './rules/policy.js';
 import type { Role } from './rules/profile.js';
 import type { Audience } from './rules/request.js';
 
 /** What every way in takes. */
-export interface HttpCacheOptions {
+export interface HttpCacheOptions extends PolicyOptions {
   /**
-   * Names the definition behind it, in `stats()` and in Redis. The default numbers them in order of creation, such as
-   * `http.middleware.1`; give a name where processes that run different code share a namespace.
+   * Names the definition behind it. Processes that give the same name share responses through Redis, so it must be
+   * this service's own. Without one they stay in this process's memory, where invalidations still reach them.
    */
   name?: string;
   /** A larger body streams through and is not stored. Default `'8MB'`. */
   maxBodyBytes?: ByteSize;
+  /** The budget for bodies that are being recorded or sent. Beyond it they stream through. Default `'128MB'`. */
+  maxTransitBytes?: ByteSize;
+  /** Misses at the handler or the origin at once. More wait for up to 30 s, and then get a 503. Default 128. */
+  maxLoads?: number;
+  /** As for a definition: how long responses in memory are still served while Redis cannot be reached. */
+  serveDisconnected?: Duration;
 }
+
+export const OPTIONS = ['name', 'maxBodyBytes', 'maxTransitBytes', 'maxLoads', 'serveDisconnected', ...POLICY_OPTIONS];
 
 type IdOf<R extends unknown[]> = (...request: R) => ScopeId | null | undefined;
 
@@ -51,9 +61,20 @@ export function openResponses(
   scope: Scope,
   options: HttpCacheOptions,
   where: string,
+  name = checkType(options.name, 'string', `${where}: name`) ?? defaultName(cache, role),
 ): ResponseCache {
+  const { maxTransitBytes: transit, maxLoads } = options;
+  // Nothing tells two services apart whose hosts, paths and default names are the same.
+  const shared = options.name !== undefined;
+  if (!shared && !cacheHandle(cache).hasMemory) {
+    throw invalidOption(`${where}: in a cache without memory, name`, 'given, and unique to this service');
+  }
   return new ResponseCache(cache, {
-    name: checkType(options.name, 'string', `${where}: name`) ?? defaultName(cache, role),
+    name,
+    shared,
+    maxTransitBytes: transit === undefined ? undefined : parseBytes(transit, `${where}: maxTransitBytes`),
+    maxLoads: maxLoads === undefined ? undefined : checkCount(maxLoads, `${where}: maxLoads`),
+    serveDisconnected: options.serveDisconnected,
     role,
     scope,
     maxBodyBytes: parseBytes(options.maxBodyBytes ?? '8MB', `${where}: maxBodyBytes`),
@@ -70,12 +91,13 @@ export function checkId(id: unknown, option: string): ScopeId | undefined {
 
 export interface Route<R extends unknown[]> {
   readonly responses: ResponseCache;
+  readonly policy: Policy | undefined;
   /** `undefined` for a request that lacks what the scope needs. */
   audienceOf(...request: R): Audience | undefined;
 }
 
 export function openRoute<R extends unknown[]>(cache: Cache, options: MiddlewareOptions<R>, where: string): Route<R> {
-  checkOptionNames(options, ['name', 'maxBodyBytes', 'scope', 'tenant', 'principal'], where);
+  checkOptionNames(options, [...OPTIONS, 'scope', 'tenant', 'principal'], where);
   const scope = checkChoice<Scope>(options.scope ?? 'public', ['public', 'tenant', 'principal'], `${where}: scope`);
   for (const [field, needed] of [
     ['tenant', scope !== 'public'],
@@ -84,12 +106,14 @@ export function openRoute<R extends unknown[]>(cache: Cache, options: Middleware
     if (needed ? typeof options[field] === 'function' : options[field] === undefined) continue;
     throw invalidOption(`${where}: with scope '${scope}', ${field}`, needed ? 'a function of the request' : 'left out');
   }
+  const policy = policyOf(options, where);
   const responses = openResponses(cache, 'middleware', scope, options, where);
   const { tenant: tenantOf, principal: principalOf } = options;
-  if (tenantOf === undefined) return { responses, audienceOf: () => PUBLIC };
+  if (tenantOf === undefined) return { responses, policy, audienceOf: () => PUBLIC };
   const [tenantResult, principalResult] = ['tenant', 'principal'].map((field) => `${where}: what ${field} returns`);
   return {
     responses,
+    policy,
     audienceOf(...request) {
       const tenant = checkId(tenantOf(...request), tenantResult);
       if (tenant === undefined) return undefined;

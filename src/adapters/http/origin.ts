@@ -1,5 +1,7 @@
 import type { Message } from './rules/answers.js';
+import type { Fields } from './rules/fields.js';
 import type { Refusal } from './rules/storage.js';
+import type { LateChanges } from './rules/surroundings.js';
 import type { FieldChanges } from './rules/validation.js';
 
 export interface OriginResponse extends Message {
@@ -7,8 +9,10 @@ export interface OriginResponse extends Message {
   readonly refusal?: Refusal | undefined;
   /** Where redirects that the adapter followed have led. The status and the fields are that URL's. */
   readonly redirectedTo?: string;
-  /** Settles once the head has gone out: whether middleware before the cache added a cookie at that last moment. */
-  readonly lateCookie?: Promise<boolean>;
+  /** The fields that middleware before the cache had set. */
+  readonly earlier?: Fields;
+  /** Present if other code can change the head after the cache. It settles as that leaves; `undefined` if it was not seen. */
+  readonly leaving?: Promise<LateChanges | undefined> | undefined;
 }
 
 /** An adapter's way to the origin, for one request. Signals matter only until the head has arrived. */

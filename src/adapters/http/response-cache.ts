@@ -1,4 +1,6 @@
+import { PassThrough, pipeline } from 'node:stream';
 import {
+  type CacheStatus,
   cacheHandle,
   cacheStatus,
   type Entry,
@@ -7,8 +9,8 @@ import {
   INTERNAL,
   type ReadHooks,
 } from '../../core/port.js';
-import type { Cache, Clock, Detailed, GetOptions, LoadContext, Scope } from '../../index.js';
-import { discard } from './body.js';
+import type { Cache, Clock, Detailed, Duration, GetOptions, LoadContext, Scope } from '../../index.js';
+import { discard, toReadable } from './body.js';
 import { Exchange, type Outcome } from './exchange.js';
 import { Filler, ownValidators, type Progress } from './fill.js';
 import { HitForPass } from './hit-for-pass.js';
@@ -18,9 +20,10 @@ import type { Directives } from './rules/directives.js';
 import { type Profile, profileOf, type Role } from './rules/profile.js';
 import { type Audience, type CacheRequest, isSafe, Trait } from './rules/request.js';
 import { ageOf, directivesOf, freshnessFor, refuses } from './rules/reuse.js';
-import { STORED_FORMAT, type StoredHead, type StoredResponse } from './rules/storage.js';
-import { tagOfUrl, tagsChangedBy } from './rules/tags.js';
+import { isDoubtful, STORED_FORMAT, type StoredHead, type StoredResponse } from './rules/storage.js';
+import { tagsChangedBy, tagsOfUrl } from './rules/tags.js';
 import { selects, variantOf } from './rules/variants.js';
+import { Transit } from './transit.js';
 
 export interface ResponseCacheOptions {
   readonly name: string;
@@ -29,6 +32,13 @@ export interface ResponseCacheOptions {
   readonly maxBodyBytes: number;
   /** How long a response may take and still be stored. */
   readonly fillTimeoutMs: number;
+  /** `false` keeps responses out of the shared store. */
+  readonly shared?: boolean | undefined;
+  /** The budget for bodies that are being recorded or sent. */
+  readonly maxTransitBytes?: number | undefined;
+  /** Loads at the origin at once. More wait for up to `fillTimeoutMs`, and then get a 503. */
+  readonly maxLoads?: number | undefined;
+  readonly serveDisconnected?: Duration | undefined;
 }
 
 interface Identity extends Audience {
@@ -55,6 +65,7 @@ const LONGEST_URL = 8000;
 const FOREVER: Freshness = { freshUntil: Infinity, staleWhileRevalidate: 0, staleIfError: 0, keepPrevious: 0 };
 /** A stored response's objects, its prepared hit and the engine's entry. */
 const OVERHEAD_BYTES = 1200;
+const TRANSIT_BYTES = 128 * 2 ** 20;
 
 /**
  * HTTP caching over one definition. A URL's first response is kept under the URL alone, and tells requests that it is
@@ -62,6 +73,7 @@ const OVERHEAD_BYTES = 1200;
  */
 export class ResponseCache {
   readonly profile: Profile;
+  readonly transit: Transit;
   private readonly clock: Clock;
   private readonly filler: Filler;
   private readonly responses: Responses;
@@ -74,7 +86,9 @@ export class ResponseCache {
   ) {
     this.profile = profileOf(options.role, options.scope);
     this.clock = cacheHandle(cache).clock;
-    this.filler = new Filler(this.profile, this.clock, options.maxBodyBytes);
+    const { maxBodyBytes } = options;
+    this.transit = new Transit(options.maxTransitBytes ?? Math.max(TRANSIT_BYTES, 4 * maxBodyBytes));
+    this.filler = new Filler(this.profile, { maxBodyBytes, transit: this.transit, clock: this.clock }, this.hitForPass);
     const definition = {
       name: options.name,
       version: STORED_FORMAT,
@@ -82,13 +96,14 @@ export class ResponseCache {
       key: ['host', 'target', 'variant'],
       resource: ['host', 'target'],
       load: (_: Identity, ctx: LoadContext<Exchange>) => this.filler.load(ctx),
-      tags: ({ host, target }: Identity) => [tagOfUrl(host, target)],
+      tags: ({ host, target }: Identity) => tagsOfUrl(host, target),
       size: weigh,
       ttl: 0,
       isTransient: (error: unknown) => error instanceof OriginFailure,
       loadTimeout: options.fillTimeoutMs,
-      // Most requests that pass through are never stored, and a cache has no business queueing or failing those.
-      maxLoads: Number.MAX_SAFE_INTEGER,
+      maxLoads: options.maxLoads,
+      serveDisconnected: options.serveDisconnected,
+      shared: options.shared ?? true,
       backoff: false,
       [INTERNAL]: { owned: true, transparent: true },
     };
@@ -104,7 +119,8 @@ export class ResponseCache {
       stored = this.responses.getIfFresh(identityOf(request, variantOf(stored, request)));
       if (stored !== undefined && !selects(stored, request)) return undefined;
     }
-    return stored && this.serve(request, stored);
+    if (stored === undefined || isDoubtful(stored, this.profile) || !this.transit.admits(stored.body)) return undefined;
+    return this.serve(request, stored);
   }
 
   /** Answers any request. It rejects only with the origin's error or the caller's abort. */
@@ -120,7 +136,7 @@ export class ResponseCache {
     // A turn for the URL, one for the variant, and one after a load was lost with its caller.
     for (let turn = 0; turn < 3; turn++) {
       const outcome = await this.read(new Exchange(request, asked, origin), variant);
-      if (outcome.kind === 'answer') return outcome.message;
+      if (outcome.kind === 'answer') return { ...outcome.message, transit: this.transit };
       if (outcome.kind === 'alone') break;
       if (outcome.kind === 'other-variant') variant = variantOf(outcome.found, request);
     }
@@ -141,7 +157,7 @@ export class ResponseCache {
     if (prepared === undefined || now < prepared.from || now >= prepared.from + 1000) {
       const age = ageOf(stored, now);
       const message = whole(stored, stored.body, age, hitStatus(stored, age), this.profile);
-      prepared = { from: now - (age % 1000), message };
+      prepared = { from: now - (age % 1000), message: { ...message, transit: this.transit } };
       this.prepared.set(stored, prepared);
     }
     return tailor(request, prepared.message, this.profile, now);
@@ -152,6 +168,7 @@ export class ResponseCache {
     const isFirst = variant === request.setting;
     if (!isFirst) exchange.reason = 'vary-miss';
     hooks.freshness = (entry, now) => this.freshness(exchange, entry, now, isFirst);
+    hooks.refuse = (stored) => isDoubtful(stored as StoredResponse, this.profile);
     hooks.onPartial = (progress) => this.follow(exchange, progress as Progress);
     if (request.method === 'HEAD' || asked.has('only-if-cached') || this.hitForPass.has(request)) hooks.load = false;
     // A handler goes on when its client leaves, and its adapter reports that through the response.
@@ -197,14 +214,19 @@ export class ResponseCache {
     exchange.answer(message);
   }
 
-  private conclude(exchange: Exchange, { outcome, value: stored }: Detailed<Stored>): void {
+  private conclude(exchange: Exchange, decision: Detailed<Stored>): void {
+    const { outcome, value: stored } = decision;
+    exchange.reportFate(fateOf(decision));
     // A failure of its own load is the answer, unless a stored response stands in below.
     exchange.load?.catch((error: unknown) => this.report(exchange, error));
     if (exchange.settled) return;
     if (outcome !== 'miss' && stored !== undefined && selects(stored, exchange.request)) {
-      exchange.answer(
-        outcome === 'stale-if-error' ? this.standIn(exchange, stored) : this.serve(exchange.request, stored),
-      );
+      // Without room to hold the body, the origin streams it at the client's pace.
+      if (exchange.load === undefined && !this.transit.admits(stored.body)) exchange.settle({ kind: 'alone' });
+      else
+        exchange.answer(
+          outcome === 'stale-if-error' ? this.standIn(exchange, stored) : this.serve(exchange.request, stored),
+        );
     } else if (exchange.load === undefined) {
       if (stored === undefined) exchange.settle({ kind: 'alone' });
       else this.collapse(exchange, stored, () => stored.body);
@@ -221,13 +243,14 @@ export class ResponseCache {
   /** The engine's read rejected: the origin failed, the load took too long, the caller left, or the cache is closed. */
   private recover(exchange: Exchange, error: unknown): void {
     const { signal } = exchange.origin;
+    exchange.reportFate({});
     if (this.profile.remote && signal?.aborted) exchange.fail(signal.reason);
     // A long poll, perhaps: the next requests should not wait behind one another.
-    const timedOut = (error as { code?: unknown } | undefined)?.code === 'SAFEHIT_LOAD_TIMEOUT';
-    if (timedOut && exchange.load === undefined && !exchange.settled)
-      this.hitForPass.add(exchange.request, exchange.request.traits);
+    const code = (error as { code?: unknown } | undefined)?.code;
+    if (code === 'SAFEHIT_LOAD_TIMEOUT' && !exchange.settled) this.hitForPass.addPath(exchange.request);
     // After a timeout the request's own load goes on unstored, and answers its caller itself.
     if (exchange.load !== undefined) exchange.load.catch((own: unknown) => this.report(exchange, own));
+    else if (code === 'SAFEHIT_OVERLOADED') exchange.answer(overloaded());
     else if (!(error instanceof OriginFailure) || error.response !== undefined) exchange.settle({ kind: 'alone' });
     else if (this.profile.remote) exchange.fail(error.cause);
     else exchange.settle({ kind: 'again' });
@@ -263,9 +286,21 @@ export class ResponseCache {
     }
     const { status, fields, redirectedTo: location } = response;
     const failed = status >= 400 && location === undefined;
-    const confirmed = failed || (await this.invalidate(tagsChangedBy(request, location ? { location } : fields)));
+    const tags = tagsChangedBy(request, location ? { location } : fields);
+    const confirmed = failed || (await this.invalidate(tags));
     const detail = confirmed ? undefined : 'invalidation-unconfirmed';
-    return relayed(response, { fwd: 'method', detail }, this.profile);
+    const body = failed || 'content-length' in fields ? response.body : this.invalidatingAtEnd(response.body, tags);
+    return relayed({ ...response, body }, { fwd: 'method', detail }, this.profile);
+  }
+
+  /** A write that streams its progress may make its change at any time before its end. */
+  private invalidatingAtEnd(body: Body, tags: string[]): Body {
+    if (body instanceof Uint8Array) return body;
+    const source = toReadable(body);
+    let invalidated: Promise<boolean> | undefined;
+    const invalidate = (): Promise<boolean> => (invalidated ??= this.invalidate(tags));
+    const relay = new PassThrough({ flush: (done) => void invalidate().then(() => done()) });
+    return pipeline(source, relay, () => void invalidate());
   }
 
   private invalidate(tags: string[]): Promise<boolean> {
@@ -274,6 +309,17 @@ export class ResponseCache {
       () => false,
     );
   }
+}
+
+/** A load that is shared with nobody is not stored either, and the engine gives no reason for that. */
+function fateOf({ outcome, value, notStored, coordination }: Detailed<Stored>): CacheStatus {
+  if (notStored !== undefined) return { detail: notStored.reason };
+  return { stored: outcome === 'miss' && value !== undefined && coordination !== 'none' };
+}
+
+function overloaded(): Message {
+  const fields = { 'retry-after': '1', 'cache-status': cacheStatus({ detail: 'overloaded' }) };
+  return generated(503, 'Service Unavailable', fields, 'Too many requests are waiting for the origin.\n');
 }
 
 function identityOf({ host, target, audience: { tenant, principal } }: CacheRequest, variant: string): Identity {

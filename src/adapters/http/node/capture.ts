@@ -1,12 +1,13 @@
 import { EventEmitter } from 'node:events';
-import type { OutgoingHttpHeader, OutgoingHttpHeaders, ServerResponse } from 'node:http';
+import { type OutgoingHttpHeader, type OutgoingHttpHeaders, ServerResponse } from 'node:http';
 import { PassThrough } from 'node:stream';
 import { SafehitError } from '../../../index.js';
 import type { OriginResponse } from '../origin.js';
 import { type Message, NO_BYTES } from '../rules/answers.js';
 import { governsCaching, hasNoBody, headOf, type ResponseHead } from '../rules/fields.js';
 import { isSafe } from '../rules/request.js';
-import { type Outlet, send } from './messages.js';
+import { changesBetween, type LateChanges } from '../rules/surroundings.js';
+import { linesOf, type Outlet, send, watchHead } from './messages.js';
 
 type Method<T> = (...args: never[]) => T;
 type Chunk = string | Uint8Array;
@@ -39,7 +40,8 @@ export class Capture {
   readonly response: Promise<OriginResponse>;
   private resolve!: (response: OriginResponse) => void;
   private reject!: (error: Error) => void;
-  private sent!: (withCookie: boolean) => void;
+  /** Set if earlier middleware hooks `writeHead`, and so may change the head as it leaves. */
+  private left: ((changes: LateChanges) => void) | undefined;
   private readonly outlet: Outlet;
   /** The fields that earlier middleware had set. */
   private readonly earlier: OutgoingHttpHeaders;
@@ -51,12 +53,12 @@ export class Capture {
 
   constructor(private readonly res: ServerResponse) {
     this.earlier = structuredClone(res.getHeaders());
+    const isHooked = res.writeHead !== ServerResponse.prototype.writeHead;
+    const leaving = isHooked ? new Promise<LateChanges>((resolve) => (this.left = resolve)) : undefined;
+    const { fields: earlier } = headOf(0, '', linesOf(this.earlier));
     this.outlet = this.takeOver();
-    const lateCookie = new Promise<boolean>((resolve) => {
-      this.sent = resolve;
-    });
     this.response = new Promise((resolve, reject) => {
-      this.resolve = (response) => resolve({ ...response, lateCookie });
+      this.resolve = (response) => resolve({ ...response, earlier, leaving });
       this.reject = reject;
     });
     res.once('close', () => this.loseClient());
@@ -70,8 +72,9 @@ export class Capture {
       // Removing these would also switch off Node's own.
       if (name !== 'date' && name !== 'connection') res.removeHeader(name);
     }
+    const written = watchHead(res);
     send(res, message, this.outlet);
-    this.sent(res.hasHeader('set-cookie'));
+    this.left?.(changesBetween(message.fields, written()));
     // A stale response stood in for a handler that is still at work, and that must not fail when it sets a field.
     if (this.head === undefined)
       Object.assign(res, { setHeader: () => res, appendHeader: () => res, removeHeader() {} });

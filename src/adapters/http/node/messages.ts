@@ -3,8 +3,9 @@ import { finished, type Readable } from 'node:stream';
 import type { TLSSocket } from 'node:tls';
 import { toReadable } from '../body.js';
 import type { Message } from '../rules/answers.js';
-import { joinVary } from '../rules/fields.js';
-import { type Audience, CacheRequest } from '../rules/request.js';
+import { headOf, joinVary } from '../rules/fields.js';
+import { type Audience, CacheRequest, UNSEEN_CREDENTIALS } from '../rules/request.js';
+import type { LateChanges } from '../rules/surroundings.js';
 
 /** The part of a response that sends, apart from whatever a capture has put in its place. */
 export interface Outlet {
@@ -21,7 +22,24 @@ export function requestOf(req: IncomingMessage, target: string, audience: Audien
   // Over HTTP/2 the application may read either field.
   const authority = headers[':authority'];
   const host = authority === undefined ? headers.host : headers.host ? `${authority} ${headers.host}` : `${authority}`;
-  return new CacheRequest(req.method ?? 'GET', scheme, host ?? '', target, headers, audience, req.rawHeaders);
+  return new CacheRequest(req.method ?? 'GET', scheme, host ?? '', target, headers, audience, receivedBy(req));
+}
+
+/** The lines that the client sent. Its certificate counts as a credential among them. */
+export function receivedBy({ socket, rawHeaders }: IncomingMessage): readonly string[] {
+  return (socket as TLSSocket | null)?.authorized ? UNSEEN_CREDENTIALS : rawHeaders;
+}
+
+export function linesOf(fields: OutgoingHttpHeaders): [string, string][] {
+  return Object.entries(fields).flatMap(([name, value]) =>
+    [value].flat().map((line): [string, string] => [name, String(line)]),
+  );
+}
+
+/** Returns a way to read the head once it is written. Node keeps what `writeHead` is given only if a field was set before. */
+export function watchHead(res: ServerResponse): () => LateChanges {
+  if (res.getHeaderNames().length === 0 && !res.headersSent) res.setHeader('cache-status', 'safehit');
+  return () => headOf(res.statusCode, '', linesOf(res.getHeaders()));
 }
 
 export function send(res: ServerResponse, message: Message, outlet: Outlet = res): void {
@@ -29,8 +47,10 @@ export function send(res: ServerResponse, message: Message, outlet: Outlet = res
   if (res.req.httpVersionMajor === 1) res.statusMessage = statusText;
   // With two arguments: middleware that hooks `writeHead` loses fields that follow an absent reason phrase.
   outlet.writeHead(status, fieldsFor(res, message));
-  if (body instanceof Uint8Array) outlet.end(body);
-  else stream(toReadable(body), res, outlet);
+  if (body instanceof Uint8Array) {
+    if (!res.destroyed) message.transit?.hold(body, res);
+    outlet.end(body);
+  } else stream(toReadable(body), res, outlet);
 }
 
 /** Earlier middleware may have varied this very response, by `Origin` for instance. Its `Vary` must survive. */

@@ -8,6 +8,7 @@ import { generated, type Message } from '../rules/answers.js';
 import type { Audience, CacheRequest } from '../rules/request.js';
 import { applyChanges, type FieldChanges } from '../rules/validation.js';
 import { Capture, clientGone } from './capture.js';
+import { conform } from './conform.js';
 import { requestOf, send } from './messages.js';
 import { claim, refresherFor, replayOf } from './replay.js';
 
@@ -25,6 +26,8 @@ export interface FastifyReplyLike {
 interface Passage {
   readonly req: IncomingMessage;
   readonly res: ServerResponse;
+  /** Where the framework keeps the query and the cookies that it has parsed. */
+  readonly parsed: object;
   /** Runs the handler. */
   next(): void;
   /** Answers without the handler. */
@@ -46,13 +49,13 @@ export function cacheMiddleware<R extends IncomingMessage = IncomingMessage>(
   cache: Cache,
   options: MiddlewareOptions<[R]> = {},
 ): (req: R, res: ServerResponse, next: () => void) => void {
-  const { responses, audienceOf } = openRoute(cache, options, 'cacheMiddleware');
+  const { responses, policy, audienceOf } = openRoute(cache, options, 'cacheMiddleware');
   return (req, res, next) => {
     const audience = audienceOf(req);
-    const request = requestOf(req, targetOf(req), audience ?? PUBLIC);
+    const request = requestOf(req, targetOf(req), audience ?? PUBLIC).under(policy);
     const hit = audience === undefined || replayOf(req, responses) ? undefined : responses.hit(request);
     if (hit !== undefined) send(res, hit);
-    else handle(responses, request, audience, { req, res, next, answer: (message) => send(res, message) });
+    else handle(responses, request, audience, { req, res, parsed: req, next, answer: (message) => send(res, message) });
   };
 }
 
@@ -67,11 +70,11 @@ export function fastifyCache<R extends FastifyRequestLike = FastifyRequestLike>(
   cache: Cache,
   options: MiddlewareOptions<[R]> = {},
 ): (request: NoInfer<R>, reply: FastifyReplyLike, done: () => void) => void {
-  const { responses, audienceOf } = openRoute(cache, options, 'fastifyCache');
+  const { responses, policy, audienceOf } = openRoute(cache, options, 'fastifyCache');
   return (incoming, reply, done) => {
     const req = incoming.raw;
     const audience = audienceOf(incoming);
-    const request = requestOf(req, targetOf(req), audience ?? PUBLIC);
+    const request = requestOf(req, targetOf(req), audience ?? PUBLIC).under(policy);
     const hit = audience === undefined || replayOf(req, responses) ? undefined : responses.hit(request);
     // Fastify holds the fields that earlier hooks set apart from the raw response.
     const earlier = reply.getHeaders();
@@ -81,6 +84,7 @@ export function fastifyCache<R extends FastifyRequestLike = FastifyRequestLike>(
       handle(responses, request, audience, {
         req,
         res: reply.raw,
+        parsed: incoming,
         next: done,
         answer: (message) => hijack(reply, message),
       });
@@ -107,6 +111,7 @@ function handle(
   let capture: Capture | undefined;
   const run = async (changes: FieldChanges): Promise<OriginResponse> => {
     if (res.destroyed && request.method === 'GET') throw clientGone();
+    conform(req, passage.parsed, request);
     applyChanges(req.headers, changes);
     capture = new Capture(res);
     // Outside the engine's call, so that what the handler throws is as uncaught as it would be without the cache.

@@ -1,5 +1,6 @@
 import type { Readable } from 'node:stream';
 import { type CacheStatus, cacheStatus } from '../../../core/port.js';
+import type { Transit } from '../transit.js';
 import { type Fields, hasNoBody, type ResponseHead, without } from './fields.js';
 import type { Profile } from './profile.js';
 import { rangeOf } from './ranges.js';
@@ -13,6 +14,8 @@ export type Body = Uint8Array | Readable | ReadableStream<Uint8Array>;
 /** A response, from the origin or for the client. */
 export interface Message extends ResponseHead {
   readonly body: Body;
+  /** The budget that its bytes count against while a client receives them. */
+  readonly transit?: Transit;
 }
 
 export const NO_BYTES: Uint8Array = Buffer.alloc(0);
@@ -86,7 +89,9 @@ function ranged(request: CacheRequest, full: Message, body: Uint8Array, now: num
   const fields = without(full.fields, ['content-digest', 'content-md5']);
   fields['content-range'] = `bytes ${range.first}-${range.last}/${body.length}`;
   fields['content-length'] = String(part.length);
-  return { status: 206, statusText: 'Partial Content', fields, cookies: full.cookies, body: part };
+  // Compression further out would leave `Content-Range` counting other bytes than those sent.
+  fields['cache-control'] = [fields['cache-control'], 'no-transform'].filter(Boolean).join(', ');
+  return { ...full, status: 206, statusText: 'Partial Content', fields, body: part };
 }
 
 /** A response of the cache's own. */

@@ -12,6 +12,8 @@ export interface Profile {
   readonly remote: boolean;
   /** `CDN-Cache-Control` is addressed to this cache. */
   readonly targeted: boolean;
+  /** Bodies are stored as they were encoded. `fetch` hands them over decoded. */
+  readonly encoded: boolean;
   /** A response that says nothing about caching may be stored. */
   readonly heuristics: boolean;
   /** Errors other than 404 and 410 may be stored. A framework's error page keeps the lifetime set for the real one. */
@@ -28,10 +30,11 @@ export function profileOf(role: Role, scope: Scope): Profile {
     shared,
     remote: role !== 'middleware',
     targeted: shared && role !== 'fetch',
+    encoded: role !== 'fetch',
     heuristics: role !== 'middleware',
     storesErrors: role !== 'middleware',
-    // Inside a process a cookie is as likely a credential.
-    credentials: role === 'proxy' ? Trait.authorization : Trait.authorization | Trait.cookie,
+    // A proxy stands behind balancers and before clients that all add fields of their own.
+    credentials: Trait.authorization | Trait.cookie | (role === 'proxy' ? 0 : Trait.unknown),
     conceals: role === 'middleware' && scope !== 'public',
   };
 }

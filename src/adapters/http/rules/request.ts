@@ -1,4 +1,7 @@
 import type { ScopeId } from '../../../index.js';
+import { isCredential, isHarmless } from './credentials.js';
+import { without } from './fields.js';
+import type { Policy } from './policy.js';
 
 export type RequestFields = Readonly<Record<string, string | string[] | undefined>>;
 
@@ -18,6 +21,8 @@ export const Trait = {
   /** Only the origin can answer it. */
   bypass: 32,
   body: 64,
+  /** It has a field that is not known to be harmless. */
+  unknown: 128,
 } as const;
 
 /** Fields by which frameworks let a proxy restate a request's URL or method. Origins rarely list them in `Vary`. */
@@ -55,10 +60,8 @@ const TRAITS = new Map<string, number>(
   ).flatMap(([trait, names]) => names.map((name) => [name, trait] as const)),
 );
 
-/** `Authorization`, and the names that services give their own credentials, such as `X-API-Key` or `Private-Token`. */
-const CREDENTIAL = /(?:^|[-_])(?:auth|secret|password|session|jwt|credential|signature)|token|api[-_]?key|[-_]key$/;
-/** How a gateway that has authenticated a request names its caller, such as `X-User-Id`. Browsers send the exceptions. */
-const CALLER = /^(?!user-agent$|sec-)(?:.*[-_])?(?:user|email|principal|oidc|client-cert)/;
+/** As `received`, for a request that may have credentials which no field shows. */
+export const UNSEEN_CREDENTIALS: readonly string[] = ['authorization', ''];
 const MOST_NAMES = 1024;
 
 function traitOf(name: string): number {
@@ -66,7 +69,7 @@ function traitOf(name: string): number {
 }
 
 function learnTrait(name: string): number {
-  const trait = CREDENTIAL.test(name) || CALLER.test(name) ? Trait.authorization : 0;
+  const trait = isHarmless(name) ? 0 : isCredential(name) ? Trait.authorization : Trait.unknown;
   if (TRAITS.size < MOST_NAMES && name.length <= 64) TRAITS.set(name, trait);
   return trait;
 }
@@ -91,6 +94,7 @@ export class CacheRequest {
     readonly audience: Audience,
     /** Names and values in turn, as they came from the client, where middleware may have edited `fields` since. */
     private readonly received?: readonly string[],
+    readonly policy?: Policy,
   ) {
     let traits = 0;
     for (const name in fields) traits |= traitOf(name);
@@ -114,17 +118,45 @@ export class CacheRequest {
     return Array.isArray(value) ? value.join(', ') : undefined;
   }
 
-  /** Whether it came with one of these credentials. Authentication may remove one once it has checked it. */
-  carries(credentials: number): boolean {
+  /**
+   * Whether it came with one of these credentials. Authentication may remove one once it has checked it. A field in
+   * `vary` keeps responses apart by itself, though RFC 9111 does not accept that of `Authorization`.
+   */
+  carries(credentials: number, vary: readonly string[]): boolean {
     if (credentials === 0) return false;
-    if (this.traits & credentials) return true;
-    return this.received?.some((name, i) => i % 2 === 0 && traitOf(name.toLowerCase()) & credentials) ?? false;
+    const { fields, received = [] } = this;
+    const counts = (name: string): boolean => {
+      const trait = traitOf(name) & credentials;
+      return trait !== 0 && (name === 'authorization' || fields[name] === undefined || !vary.includes(name));
+    };
+    if (this.traits & credentials && Object.keys(fields).some(counts)) return true;
+    for (let i = 0; i < received.length; i += 2) {
+      const name = received[i].toLowerCase();
+      if (counts(name) && (name !== 'cookie' || !this.policy || this.policy.cookie(received[i + 1]))) return true;
+    }
+    return false;
+  }
+
+  /** The request that the cache and the origin both see. One that is never answered from the store stays as it is. */
+  under(policy: Policy | undefined): CacheRequest {
+    if (policy === undefined) return this;
+    const { method, scheme, authority, audience, received } = this;
+    let { target, fields } = this;
+    if (method === 'GET' || method === 'HEAD') {
+      target = policy.target(target);
+      if (policy.ignoresCookie && this.traits & Trait.cookie) {
+        const cookie = policy.cookie(this.field('cookie'));
+        fields = cookie === undefined ? without(fields, ['cookie']) : { ...fields, cookie };
+      }
+      if (!policy.allowsReload && this.traits & Trait.directives) fields = without(fields, ['cache-control', 'pragma']);
+    }
+    return new CacheRequest(method, scheme, authority, target, fields, audience, received, policy);
   }
 
   /** A copy that handlers cannot change by editing the request's fields. */
   snapshot(): CacheRequest {
-    const { method, scheme, authority, target, fields, audience, received } = this;
-    return new CacheRequest(method, scheme, authority, target, { ...fields }, audience, received);
+    const { method, scheme, authority, target, fields, audience, received, policy } = this;
+    return new CacheRequest(method, scheme, authority, target, { ...fields }, audience, received, policy);
   }
 }
 

@@ -27,7 +27,7 @@ export function windowsOf(head: StoredHead, wallTime: number): Omit<Freshness, '
     ttl: clamp(left),
     staleWhileRevalidate: clamp(head.staleWhileRevalidate + Math.min(0, left)),
     staleIfError: clamp(head.staleIfError + Math.min(0, left)),
-    keepPrevious: hasValidator(head.fields) || head.vary.length > 0 ? KEEP_USEFUL_MS : KEEP_OTHER_MS,
+    keepPrevious: hasValidator(head.fields) || head.fields.vary !== undefined ? KEEP_USEFUL_MS : KEEP_OTHER_MS,
   };
 }
 

@@ -5,11 +5,15 @@ import type { Profile } from './profile.js';
 import { type CacheRequest, Trait } from './request.js';
 import { type Selector, selectionOf } from './variants.js';
 
-/** Change it with any change to `StoredResponse` or to `Trait`: entries in Redis outlive a release. */
+/** Change it with any change to `StoredResponse` or `Trait` that an old entry would not survive: Redis outlives a release. */
 export const STORED_FORMAT = 1;
+/** The edition of the rules on who may share a response. */
+const RULES = 2;
 
 /** A response that may be stored, with the terms of its reuse. Times are in milliseconds. */
 export interface StoredHead extends Selector {
+  /** The rules that it was stored under. Absent for the first edition. */
+  readonly rules?: number;
   readonly status: number;
   readonly statusText: string;
   readonly fields: Fields;
@@ -39,6 +43,8 @@ export type Refusal =
   | 'no-freshness'
   | 'too-large'
   | 'too-slow'
+  | 'transit-budget'
+  | 'nonce'
   | 'tags'
   | 'unframed'
   | 'redirected'
@@ -71,20 +77,21 @@ export function assess(request: CacheRequest, head: ResponseHead, profile: Profi
   if (profile.shared && (general.has('private') || directives.has('private'))) return 'private';
   if (head.cookies.length > 0) return 'set-cookie';
   if (fields['content-type']?.toLowerCase().startsWith('text/event-stream')) return 'event-stream';
-  const vary = [...new Set(tokensOf(fields.vary))].sort();
+  const vary = [...new Set([...tokensOf(fields.vary), ...impliedVary(request, fields, profile)])].sort();
   // A name that no request can have would look like a match for all of them.
   if (!vary.every((name) => FIELD_NAME.test(name))) return 'vary-star';
 
   const date = parseDate(fields.date, at.receivedAt) ?? wholeSeconds(at.receivedAt);
   const explicit = explicitLifetime(directives, targeted ? undefined : fields.expires, date, profile);
   const marked = directives.has(profile.shared ? 'public' : 'private') || directives.has('public');
-  if (explicit === undefined && !marked && !(profile.heuristics && HEURISTIC_STATUSES.has(status))) {
+  const defaultTtl = HEURISTIC_STATUSES.has(status) ? request.policy?.defaultTtlMs : undefined;
+  if ((explicit ?? defaultTtl) === undefined && !marked && !(profile.heuristics && HEURISTIC_STATUSES.has(status))) {
     return 'no-freshness';
   }
   const noCache = directives.has('no-cache');
-  const lifetime = noCache ? 0 : (explicit ?? (profile.heuristics ? heuristicLifetime(fields, date) : 0));
+  const lifetime = noCache ? 0 : (explicit ?? defaultTtl ?? (profile.heuristics ? heuristicLifetime(fields, date) : 0));
   const closedTo = profile.shared ? closure(directives, explicit !== undefined && lifetime > 0, profile) : 0;
-  if (request.carries(closedTo)) return 'credentials';
+  if (request.carries(closedTo, vary)) return 'credentials';
 
   const strict = noCache || directives.has('must-revalidate') || (profile.shared && directives.has('proxy-revalidate'));
   const staleWhileRevalidate = strict ? 0 : (durationOf(directives, 'stale-while-revalidate') ?? 0);
@@ -95,6 +102,7 @@ export function assess(request: CacheRequest, head: ResponseHead, profile: Profi
   const kept = endToEnd(fields);
   kept.date ??= formatDate(date);
   return {
+    rules: RULES,
     status,
     statusText: head.statusText,
     fields: kept,
@@ -114,12 +122,29 @@ export function hasValidator(fields: Fields): boolean {
   return fields.etag !== undefined || fields['last-modified'] !== undefined;
 }
 
+/**
+ * Whether an entry must be loaded again because today's rules might have refused it. The first edition let a cookie or
+ * an unknown field fill an entry that was not marked for sharing, and did not look for a page's nonce.
+ */
+export function isDoubtful({ rules, closedTo, fields }: StoredHead, profile: Profile): boolean {
+  return rules === undefined && (closedTo !== 0 || (!profile.remote && /html/i.test(fields['content-type'] ?? '')));
+}
+
+/** What a response shows that it varies by. Middleware often lists a field only when it has acted on it. */
+function impliedVary(request: CacheRequest, fields: Fields, profile: Profile): string[] {
+  const implied = [];
+  const mightCompress = 'content-encoding' in fields || !tokensOf(request.field('accept-encoding')).includes('gzip');
+  if (profile.encoded && mightCompress) implied.push('accept-encoding');
+  if ((fields['access-control-allow-origin'] ?? '*') !== '*') implied.push('origin');
+  return implied;
+}
+
 /** The request traits that a shared response is not for. Without a stated lifetime, a cookie is always one. */
 function closure(directives: Directives, stated: boolean, profile: Profile): number {
   const guessed = !stated && !['no-cache', 'max-age', 's-maxage'].some((name) => directives.has(name));
   // RFC 9111, 3.5 also accepts `must-revalidate`, which is too common on personal responses to be taken for consent.
   if (directives.has('public') || directives.has('s-maxage')) return guessed ? Trait.cookie : 0;
-  return stated ? profile.credentials : profile.credentials | Trait.cookie;
+  return profile.credentials;
 }
 
 function explicitLifetime(

@@ -4,12 +4,35 @@ import type { Fields } from './fields.js';
 import { type CacheRequest, normalHost } from './request.js';
 
 const URL_TAG_PREFIX = 'safehit:url:';
+/** A deeper prefix purges from this depth. */
+const MOST_SEGMENTS = 6;
 /** Below the engine's limit, which also counts the implied ones. */
 const MOST_TAGS = 1000;
 
 /** Covers a URL under every scheme, scope and variant. */
 export function tagOfUrl(host: string, target: string): string {
   return `${URL_TAG_PREFIX}${host} ${target}`;
+}
+
+/** The tags of a stored response that follow from its URL: its own, and those of the prefixes that cover it. */
+export function tagsOfUrl(host: string, target: string): string[] {
+  const prefixes = prefixesOf(target.includes('?') ? target : `${target}?`);
+  return [tagOfUrl(host, target), ...prefixes.map((prefix) => tagOfUrl(host, `${prefix}*`))];
+}
+
+/** Covers at least every target that starts with `start`: all of its directory, or with a `?` every query of its path. */
+export function tagOfPrefix(host: string, start: string): string {
+  return tagOfUrl(host, `${prefixesOf(start).at(-1)}*`);
+}
+
+/** From the shortest. Spellings that routers take for one path share their prefixes. */
+function prefixesOf(target: string): string[] {
+  const [spelt] = target.split('?', 1);
+  const path = percentDecode(spelt).toLowerCase();
+  const directories = path.split('/').slice(0, -1).filter(Boolean).slice(0, MOST_SEGMENTS);
+  const prefixes = ['/'];
+  for (const directory of directories) prefixes.push(`${prefixes.at(-1)}${directory}/`);
+  return spelt === target ? prefixes : [...prefixes, `${path}?`];
 }
 
 /** A tag as it is written in a header and given to a CDN: printable ASCII without a space or a comma. */
@@ -30,14 +53,15 @@ export function tagsOf(fields: Fields): string[] | undefined {
 
 /** What an unsafe request makes stale: its own URL, and those on the same host that its response names (RFC 9111, 4.4). */
 export function tagsChangedBy(request: CacheRequest, fields: Fields): string[] {
-  const tags = new Set([tagOfUrl(request.host, request.target)]);
+  const targets = new Set([request.target]);
   const base = `http://${request.host}${request.target}`;
   for (const reference of [fields.location, fields['content-location']]) {
     if (reference === undefined || !URL.canParse(reference, base)) continue;
     const url = new URL(reference, base);
-    if (normalHost(url.host) === request.host) tags.add(tagOfUrl(request.host, url.pathname + url.search));
+    if (normalHost(url.host) === request.host) targets.add(url.pathname + url.search);
   }
-  return [...tags];
+  for (const target of [...targets]) targets.add(request.policy?.target(target) ?? target);
+  return [...targets].map((target) => tagOfUrl(request.host, target));
 }
 
 /** A CDN sees unsafe requests itself, and a definition's shape tag would purge all of its responses every time. */

@@ -17,9 +17,21 @@ export function applyChanges<T>(fields: Record<string, T | string>, changes: Fie
   return fields;
 }
 
+/** The edits that give a client's request the fields that its policy has left it. */
+export function editsOf(request: CacheRequest): FieldChanges {
+  if (request.policy === undefined) return {};
+  return Object.fromEntries(['cookie', 'cache-control', 'pragma'].map((name) => [name, request.field(name)]));
+}
+
 /** Replaces the client's validators with the stored ones, so that a 304 speaks of the stored response. */
 export function validatorsOf({ fields }: StoredHead): FieldChanges {
   return { 'if-none-match': fields.etag, 'if-modified-since': fields['last-modified'] };
+}
+
+/** Whether a 304 speaks of the stored response (RFC 9111, 4.3.4). Compression on the way may weaken an `ETag`. */
+export function confirms({ fields: { etag } }: ResponseHead, stored: StoredHead): boolean {
+  const opaque = (tag: string | undefined): string | undefined => tag?.replace(/^W\//, '');
+  return etag === undefined || opaque(etag) === opaque(stored.fields.etag);
 }
 
 /** The stored head as a 304 has updated it. Its old `Date` and `Age` would make it stale again. */

@@ -34,7 +34,7 @@ const known = new WeakMap<Selector, string>();
 
 /** Whether a stored response is for this request at all (RFC 9111, 3.5 and 4.1). */
 export function selects(head: Selector, request: CacheRequest): boolean {
-  if (request.carries(head.closedTo)) return false;
+  if (request.carries(head.closedTo, head.vary)) return false;
   if (head.vary.length === 0) return true;
   const selection = selectionOf(head.vary, request);
   const expected = known.get(head);
@@ -48,6 +48,6 @@ export function selects(head: Selector, request: CacheRequest): boolean {
 export function variantOf(found: Selector, request: CacheRequest): string {
   const names = found.vary.join();
   const selection = selectionOf(found.vary, request);
-  const closed = request.carries(found.closedTo) ? 'closed' : 'open';
+  const closed = request.carries(found.closedTo, found.vary) ? 'closed' : 'open';
   return `${request.setting}\n${closed}\n${names}\n${selection.length > LONGEST_SELECTION ? digest(selection) : selection}`;
 }

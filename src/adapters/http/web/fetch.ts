@@ -1,11 +1,14 @@
+import { Readable } from 'node:stream';
 import { checkOptionNames, checkType, invalidOption } from '../../../core/port.js';
 import type { Cache, ScopeId } from '../../../index.js';
-import { checkId, defaultName, type HttpCacheOptions, openResponses, PUBLIC } from '../options.js';
+import { discard } from '../body.js';
+import { checkId, defaultName, type HttpCacheOptions, OPTIONS, openResponses, PUBLIC } from '../options.js';
 import type { Origin, OriginResponse } from '../origin.js';
 import type { ResponseCache } from '../response-cache.js';
 import type { Message } from '../rules/answers.js';
 import { type Fields, tokensOf, without } from '../rules/fields.js';
-import type { Audience } from '../rules/request.js';
+import { type Policy, policyOf } from '../rules/policy.js';
+import { type Audience, UNSEEN_CREDENTIALS } from '../rules/request.js';
 import type { FieldChanges } from '../rules/validation.js';
 import { Fetched } from './fetched.js';
 import { changed, fieldsOf, fromResponse, partsOf, requestAt } from './messages.js';
@@ -13,7 +16,10 @@ import { changed, fieldsOf, fromResponse, partsOf, requestAt } from './messages.
 type Fetch = (input: string | URL | Request, init?: RequestInit) => Promise<Response>;
 
 export interface CachedFetchOptions extends HttpCacheOptions {
-  /** What makes the requests. It must decode bodies as the global `fetch` does, which is the default. */
+  /**
+   * What makes the requests. It must decode bodies as the global `fetch` does, which is the default. It may add
+   * credentials, so its responses are shared only if they say `public` or `s-maxage`.
+   */
   fetch?: Fetch;
 }
 
@@ -33,6 +39,20 @@ const MODES: Readonly<Record<string, string | undefined>> = {
 };
 /** The codings that `fetch` undoes on every supported Node release. It leaves the header in place all the same. */
 const DECODED = ['gzip', 'x-gzip', 'deflate', 'br'];
+const REDIRECTS = new Set([301, 302, 303, 307, 308]);
+/** The limit of `fetch` itself, and the fields that it keeps from another origin. */
+const MOST_REDIRECTS = 20;
+const FOR_ONE_ORIGIN = { authorization: undefined, 'proxy-authorization': undefined, cookie: undefined };
+
+/** Who asks, and through what. */
+interface Client {
+  readonly responses: ResponseCache;
+  readonly audience: Audience;
+  readonly policy: Policy | undefined;
+  readonly transport: Fetch;
+  /** The transport is the caller's own, and may add credentials. */
+  readonly isCustom: boolean;
+}
 
 /**
  * Wraps `fetch` for calls to other services. A server acts for many users, so nothing `private` is kept, nor an answer
@@ -44,11 +64,12 @@ const DECODED = ['gzip', 'x-gzip', 'deflate', 'br'];
  * await fetch.as({ tenant, principal })('https://mail.example/inbox', { headers: { authorization } });
  */
 export function cachedFetch(cache: Cache, options: CachedFetchOptions = {}): CachedFetch {
-  checkOptionNames(options, ['name', 'maxBodyBytes', 'fetch'], 'cachedFetch');
+  checkOptionNames(options, [...OPTIONS, 'fetch'], 'cachedFetch');
   // Taken now, so that the result can be installed as the global `fetch`.
   const transport = checkType(options.fetch, 'function', 'cachedFetch: fetch') ?? globalThis.fetch;
-  const name = options.name ?? defaultName(cache, 'fetch');
-  const shared = openResponses(cache, 'fetch', 'public', { ...options, name }, 'cachedFetch');
+  const common = { transport, isCustom: transport !== globalThis.fetch, policy: policyOf(options, 'cachedFetch') };
+  const name = checkType(options.name, 'string', 'cachedFetch: name') ?? defaultName(cache, 'fetch');
+  const shared = openResponses(cache, 'fetch', 'public', options, 'cachedFetch', name);
   let personal: ResponseCache | undefined;
   const as: CachedFetch['as'] = (who) => {
     const [tenant, principal] = (['tenant', 'principal'] as const).map((field) => {
@@ -56,54 +77,95 @@ export function cachedFetch(cache: Cache, options: CachedFetchOptions = {}): Cac
       if (id === undefined) throw invalidOption(`fetch.as: ${field}`, 'given, and not empty');
       return id;
     });
-    personal ??= openResponses(cache, 'fetch', 'principal', { ...options, name: `${name}.principal` }, 'cachedFetch');
-    return fetchFor(personal, { tenant, principal }, transport);
+    personal ??= openResponses(cache, 'fetch', 'principal', options, 'cachedFetch', `${name}.principal`);
+    return fetchFor({ ...common, responses: personal, audience: { tenant, principal } });
   };
-  return Object.assign(fetchFor(shared, PUBLIC, transport), { as });
+  return Object.assign(fetchFor({ ...common, responses: shared, audience: PUBLIC }), { as });
 }
 
-function fetchFor(responses: ResponseCache, audience: Audience, transport: Fetch): Fetch {
-  return async (input, init = {}) => {
-    const base = typeof input === 'object' && 'url' in input ? input : undefined;
-    const url = new URL(base?.url ?? input.toString());
-    if (!/^https?:$/.test(url.protocol) || url.username || url.password) return transport(input, init);
-    const signal = (init.signal === undefined ? base?.signal : init.signal) ?? undefined;
-    signal?.throwIfAborted();
-    const given = init.headers ?? base?.headers;
-    const headers = given && new Headers(given);
-    const fields = headers ? fieldsOf(headers) : {};
-    const mode = MODES[(init as { cache?: string }).cache ?? base?.cache ?? 'default'];
-    if (mode) fields['cache-control'] = [mode, fields['cache-control'] ?? ''].join();
-    const redirect = init.redirect ?? base?.redirect ?? 'follow';
-    const method = (init.method ?? base?.method ?? 'GET').toUpperCase();
-    const request = requestAt(
-      method,
-      url.href,
-      fields,
-      audience,
-      redirect === 'manual' ? ' manual' : redirect === 'error' ? ' error' : '',
-    );
-    // Each of these can change the response, or who is asking, in a way that no header shows.
-    const opaque =
-      init.dispatcher || init.integrity || base?.integrity || init.referrer || init.body || 'host' in fields;
-    const hit = opaque ? undefined : responses.hit(request);
-    if (hit !== undefined) return responseOf(hit, url, false);
+function fetchFor(client: Client): Fetch {
+  return (input, init = {}) => fetchOnce(client, input, init, 0);
+}
 
-    let last: Response | undefined;
+/** One request. `hops` counts the redirects that have led to it. */
+async function fetchOnce(
+  client: Client,
+  input: string | URL | Request,
+  init: RequestInit,
+  hops: number,
+): Promise<Response> {
+  const { responses, audience, policy, transport } = client;
+  const base = typeof input === 'object' && 'url' in input ? input : undefined;
+  const url = new URL(base?.url ?? input.toString());
+  if (!/^https?:$/.test(url.protocol) || url.username || url.password) return transport(input, init);
+  const signal = (init.signal === undefined ? base?.signal : init.signal) ?? undefined;
+  signal?.throwIfAborted();
+  const given = init.headers ?? base?.headers;
+  const headers = given && new Headers(given);
+  const fields = headers ? fieldsOf(headers) : {};
+  const mode = MODES[(init as { cache?: string }).cache ?? base?.cache ?? 'default'];
+  if (mode) fields['cache-control'] = [mode, fields['cache-control'] ?? ''].join();
+  const redirect = init.redirect ?? base?.redirect ?? 'follow';
+  const method = (init.method ?? base?.method ?? 'GET').toUpperCase();
+  // A `Request` does not show its dispatcher, which may hold a certificate.
+  const received = client.isCustom || base ? UNSEEN_CREDENTIALS : undefined;
+  const setting = redirect === 'follow' ? '' : ` ${redirect}`;
+  const asked = requestAt(method, url.href, fields, audience, setting, received);
+  // Each of these can change the response, or who is asking, in a way that no header shows.
+  const referrer = init.referrer || base?.referrer.replace('about:client', '');
+  const opaque = init.dispatcher || init.integrity || base?.integrity || referrer || init.body || 'host' in fields;
+  const request = opaque ? asked : asked.under(policy);
+  const follows = redirect === 'follow' && !opaque && (method === 'GET' || method === 'HEAD');
+
+  let last: Response | undefined;
+  let message = opaque ? undefined : responses.hit(request);
+  if (message === undefined) {
+    const address = request.target === asked.target ? url : new URL(url.origin + request.target);
+    const resource = base && address !== url ? new Request(address, base) : (base ?? address);
+    const edits = request.policy ? { cookie: request.field('cookie') } : {};
     const ask = async (changes: FieldChanges, abort: AbortSignal | undefined): Promise<OriginResponse> => {
-      const sent = { ...init, headers: changed(headers ?? new Headers(), changes), signal: abort ?? null };
-      last = await transport(base ?? url, sent);
+      const sent = {
+        ...init,
+        headers: changed(headers ?? new Headers(), { ...edits, ...changes }),
+        signal: abort ?? null,
+      };
+      last = await transport(resource, follows && !base ? { ...sent, redirect: 'manual' } : sent);
       // The stored validators were for this URL, not for where it now leads.
       const misled = last.redirected && last.status === 304 && Object.values(changes).some(Boolean);
       return misled ? ask({}, abort) : decoded(last);
     };
     const origin: Origin = { send: ask, refresh: ask, signal };
-    const message = await (opaque ? responses.bypass(request, origin) : responses.respond(request, origin));
-    // `Response` cannot be built with such a status, and nothing has touched this one.
-    if (last !== undefined && message.status > 599) return last;
-    const followed = last?.redirected && last.status === message.status ? last.url : undefined;
-    return responseOf(message, followed ? new URL(followed) : url, followed !== undefined, signal);
-  };
+    message = await (opaque ? responses.bypass(request, origin) : responses.respond(request, origin));
+  }
+  const {
+    status,
+    fields: { location },
+  } = message;
+  if (follows && REDIRECTS.has(status) && location !== undefined) {
+    // Hanging up on its body would keep the redirect from being stored.
+    if (message.body instanceof Readable) message.body.resume();
+    else discard(message.body);
+    const next = destinationOf(location, url, hops);
+    const staysHome = next.origin === url.origin;
+    // Only the transport can take a `Request` along, or keep what it adds itself from another origin.
+    if (base || (client.isCustom && !staysHome)) return transport(input, init);
+    const carried = changed(headers ?? new Headers(), staysHome ? {} : FOR_ONE_ORIGIN);
+    return fetchOnce(client, next, { ...init, headers: carried }, hops + 1);
+  }
+  // `Response` cannot be built with such a status, and nothing has touched this one.
+  if (last !== undefined && status > 599) return last;
+  const followed = last?.redirected && last.status === status ? new URL(last.url) : undefined;
+  return responseOf(message, followed ?? url, hops > 0 || followed !== undefined, signal);
+}
+
+/** Where a redirect leads. It fails as `fetch` does. */
+function destinationOf(location: string, from: URL, hops: number): URL {
+  // Fields arrive as Latin-1, and servers write UTF-8.
+  const reference = Buffer.from(location, 'latin1').toString();
+  const url = URL.canParse(reference, from.href) ? new URL(reference, from) : undefined;
+  if (url && /^https?:$/.test(url.protocol) && !url.username && !url.password && hops < MOST_REDIRECTS) return url;
+  const reason = hops < MOST_REDIRECTS ? 'a redirect leads to no HTTP URL' : 'redirect count exceeded';
+  throw new TypeError('fetch failed', { cause: new Error(reason) });
 }
 
 /** A response whose fields describe the bytes that `fetch` hands over. */

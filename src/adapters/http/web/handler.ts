@@ -1,8 +1,10 @@
 import { invalidOption } from '../../../core/port.js';
 import type { Cache } from '../../../index.js';
+import { nextTurn } from '../body.js';
 import { type MiddlewareOptions, openRoute } from '../options.js';
-import type { Origin } from '../origin.js';
-import { changed, fromResponse, incomingIn, partsOf, requestOf, rewritten } from './messages.js';
+import type { Origin, OriginResponse } from '../origin.js';
+import { Departure } from './departure.js';
+import { fromResponse, incomingIn, outgoingIn, partsOf, requestOf, rewritten } from './messages.js';
 
 /**
  * Caches a handler from `Request` to `Response`, by the rules of `cacheMiddleware`. Authenticate before calling it:
@@ -16,24 +18,44 @@ export function cacheHandler<Rest extends unknown[]>(
   handler: (request: Request, ...rest: Rest) => Response | Promise<Response>,
   options: MiddlewareOptions<[Request, ...Rest]> = {},
 ): (request: Request, ...rest: Rest) => Response | Promise<Response> {
-  const { responses, audienceOf } = openRoute(cache, options, 'cacheHandler');
+  const { responses, policy, audienceOf } = openRoute(cache, options, 'cacheHandler');
   if (typeof handler !== 'function') throw invalidOption('cacheHandler: the second argument', 'a function');
   return (...args) => {
     const [raw, ...rest] = args;
     const audience = audienceOf(...args);
-    const incoming = incomingIn(rest[0]);
-    const hit = audience && responses.hit(requestOf(raw, incoming, audience));
+    const request = requestOf(raw, incomingIn(rest[0]), audience, policy);
+    const hit = audience && responses.hit(request);
     if (hit !== undefined) return new Response(...partsOf(hit));
+    const departure = new Departure();
+    const run = async (sent: Request): Promise<OriginResponse> =>
+      vouchedFor(fromResponse(await handler(sent, ...rest)));
     const origin: Origin = {
-      send: async (changes) => fromResponse(await handler(rewritten(raw, changes), ...rest)),
-      async refresh(changes, signal) {
-        const again = new Request(raw.url, { headers: changed(raw.headers, changes), signal });
-        return fromResponse(await handler(again, ...rest));
-      },
+      send: async (changes) => ({ ...(await run(rewritten(raw, request, changes))), leaving: departure.changes }),
+      refresh: (changes, signal) => run(rewritten(raw, request, changes, signal)),
       signal: raw.signal,
     };
-    const request = requestOf(raw, incoming, audience);
     const answer = audience ? responses.respond(request, origin) : responses.bypass(request, origin);
-    return answer.then((message) => new Response(...partsOf(message)));
+    return answer.then((message) => {
+      const response = new Response(...partsOf(message));
+      const outgoing = outgoingIn(rest[0]);
+      if (outgoing !== undefined) departure.through(outgoing, message);
+      else void nextTurn().then(() => departure.as(response, message));
+      return response;
+    });
   };
+}
+
+/**
+ * Helpers such as Hono's `stream` end a body normally after an error, so a stream of unknown length may be a fragment.
+ * Byte streams are exempt: they are what the platform makes of text, files and fetched bodies, and they do fail.
+ */
+function vouchedFor(response: OriginResponse): OriginResponse {
+  const { body, fields } = response;
+  if (!(body instanceof ReadableStream) || 'content-length' in fields) return response;
+  try {
+    body.getReader({ mode: 'byob' }).releaseLock();
+    return response;
+  } catch {
+    return { ...response, refusal: 'unframed' };
+  }
 }

@@ -1,13 +1,15 @@
-import type { Cache } from '../../../index.js';
+import { cacheHandle } from '../../../core/port.js';
+import type { Cache, Clock } from '../../../index.js';
 import { claim, refresherFor, replayOf } from '../node/replay.js';
 import { type MiddlewareOptions, openRoute } from '../options.js';
 import type { Origin, OriginResponse } from '../origin.js';
 import type { ResponseCache } from '../response-cache.js';
 import { type Message, NO_BYTES } from '../rules/answers.js';
 import { type Fields, governsCaching, joinVary, without } from '../rules/fields.js';
-import type { Audience } from '../rules/request.js';
+import type { CacheRequest } from '../rules/request.js';
 import type { FieldChanges } from '../rules/validation.js';
-import { fieldsOf, fromResponse, incomingIn, partsOf, requestOf, rewritten } from './messages.js';
+import { Departure } from './departure.js';
+import { fieldsOf, fromResponse, incomingIn, outgoingIn, partsOf, requestOf, rewritten } from './messages.js';
 
 /** The parts of Hono's context that the cache uses. */
 export interface HonoContextLike {
@@ -32,37 +34,47 @@ export function honoCache<C extends HonoContextLike = HonoContextLike>(
   cache: Cache,
   options: MiddlewareOptions<[C]> = {},
 ): (c: C, next: Next) => Promise<Response> {
-  const { responses, audienceOf } = openRoute(cache, options, 'honoCache');
+  const { responses, policy, audienceOf } = openRoute(cache, options, 'honoCache');
+  const { clock } = cacheHandle(cache);
   return async function middleware(c, next) {
     const incoming = incomingIn(c.env);
     const audience = audienceOf(c);
-    const hit =
-      audience && !replayOf(incoming, responses) ? responses.hit(requestOf(c.req.raw, incoming, audience)) : undefined;
-    if (hit === undefined) return handle(responses, c, next, audience);
+    const request = requestOf(c.req.raw, incoming, audience, policy);
+    const hit = audience && !replayOf(incoming, responses) ? responses.hit(request) : undefined;
     const isFirst = c.req.matchedRoutes?.[0].handler === middleware;
+    if (hit === undefined) return handle(responses, request, { c, next, clock, isFirst, bypasses: !audience });
     return isFirst ? new Response(...partsOf(hit)) : responseIn(c, hit, earlierFields(c));
   };
 }
 
-async function handle(
-  responses: ResponseCache,
-  c: HonoContextLike,
-  next: Next,
-  audience: Audience | undefined,
-): Promise<Response> {
-  const incoming = incomingIn(c.env);
-  const request = requestOf(c.req.raw, incoming, audience);
+/** One request that memory did not answer. */
+interface Call {
+  readonly c: HonoContextLike;
+  readonly next: Next;
+  readonly clock: Clock;
+  /** No middleware comes before the cache. */
+  readonly isFirst: boolean;
+  readonly bypasses: boolean;
+}
+
+async function handle(responses: ResponseCache, request: CacheRequest, call: Call): Promise<Response> {
+  const { c } = call;
+  const [incoming, outgoing] = [incomingIn(c.env), outgoingIn(c.env)];
   const earlier = earlierFields(c);
+  const departure = call.isFirst ? undefined : new Departure();
   let ran = false;
   const send = async (changes: FieldChanges): Promise<OriginResponse> => {
     ran = true;
-    c.req.raw = rewritten(c.req.raw, changes);
-    await next();
-    return handlersPart(fromResponse(c.res), earlier);
+    c.req.raw = rewritten(c.req.raw, request, changes);
+    const streamed = await usesStreamHelper(c, call.next);
+    const response = handlersPart(fromResponse(c.res), earlier);
+    const refusal = streamed && !('content-length' in response.fields) ? 'unframed' : undefined;
+    return { ...response, refusal, earlier, leaving: departure?.changes };
   };
   const replay = replayOf(incoming, responses);
   if (replay !== undefined) {
     await claim(replay, request, send);
+    if (outgoing !== undefined) departure?.through(outgoing, { fields: {} });
     return replace(c, new Response());
   }
   const origin: Origin = {
@@ -70,10 +82,29 @@ async function handle(
     refresh: incoming && refresherFor(incoming, request, responses),
     signal: c.req.raw.signal,
   };
-  const message = await (audience ? responses.respond(request, origin) : responses.bypass(request, origin));
-  if (!ran) return responseIn(c, message, earlier);
+  const answer = await (call.bypasses ? responses.bypass(request, origin) : responses.respond(request, origin));
+  if (!ran) return responseIn(c, answer, earlier);
   const own = without(earlier, Object.keys(earlier).filter(governsCaching));
-  return replace(c, new Response(...partsOf({ ...message, fields: { ...own, ...message.fields } })));
+  const message = { ...answer, fields: { ...own, ...answer.fields } };
+  const [body, init] = partsOf(message);
+  if (departure === undefined || request.method !== 'GET') return replace(c, new Response(body, init));
+  if (outgoing !== undefined) departure.through(outgoing, message);
+  return replace(c, new Response(outgoing ? body : departure.withBody(body, message, () => c.res, call.clock), init));
+}
+
+/**
+ * Runs the handler. Hono's `stream` and `streamText` end their body normally after an error, so a fragment looks whole.
+ * They give their stream to `c.newResponse`, which `c.body` and `new Response` do not.
+ */
+async function usesStreamHelper(c: HonoContextLike, next: Next): Promise<boolean> {
+  const { newResponse } = c;
+  let streamed = false;
+  c.newResponse = (...args) => {
+    streamed ||= (args[0] as unknown) instanceof ReadableStream;
+    return newResponse.apply(c, args);
+  };
+  await next();
+  return streamed;
 }
 
 /** What earlier middleware has set with `c.header`, which shows only in a response. The type is Hono's default. */

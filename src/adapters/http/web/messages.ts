@@ -1,12 +1,14 @@
-import type { IncomingMessage } from 'node:http';
+import type { IncomingMessage, ServerResponse } from 'node:http';
 import { addAbortSignal, Readable } from 'node:stream';
 import { discard, toReadable } from '../body.js';
+import { receivedBy } from '../node/messages.js';
 import { PUBLIC } from '../options.js';
 import type { OriginResponse } from '../origin.js';
 import { type Message, NO_BYTES } from '../rules/answers.js';
 import { hasNoBody, headOf } from '../rules/fields.js';
+import type { Policy } from '../rules/policy.js';
 import { type Audience, CacheRequest, type RequestFields } from '../rules/request.js';
-import type { FieldChanges } from '../rules/validation.js';
+import { editsOf, type FieldChanges } from '../rules/validation.js';
 
 /** `url` is as `Request` and `URL` write it. `mode` is added to the scheme, to keep apart what follows redirects. */
 export function requestAt(
@@ -29,8 +31,11 @@ export function requestOf(
   { method, url, headers }: Request,
   incoming: IncomingMessage | undefined,
   audience: Audience | undefined,
+  policy: Policy | undefined,
 ): CacheRequest {
-  return requestAt(method, url, fieldsOf(headers), audience ?? PUBLIC, '', incoming?.rawHeaders);
+  return requestAt(method, url, fieldsOf(headers), audience ?? PUBLIC, '', incoming && receivedBy(incoming)).under(
+    policy,
+  );
 }
 
 /** Node's own request, which `@hono/node-server` passes beside the `Request`. */
@@ -39,12 +44,25 @@ export function incomingIn(env: unknown): IncomingMessage | undefined {
   return incoming?.rawHeaders === undefined ? undefined : incoming;
 }
 
-export function rewritten(request: Request, changes: FieldChanges): Request {
-  const { url, method, headers, signal } = request;
+export function outgoingIn(env: unknown): ServerResponse | undefined {
+  const outgoing = (env as { outgoing?: ServerResponse } | null | undefined)?.outgoing;
+  return outgoing?.writeHead === undefined ? undefined : outgoing;
+}
+
+/** What the handler gets: `raw` as the cache saw it, with the cache's own changes. `signal` makes it a new GET. */
+export function rewritten(raw: Request, seen: CacheRequest, own: FieldChanges, signal?: AbortSignal): Request {
+  const { method, headers } = raw;
+  if (method !== 'GET' && method !== 'HEAD') return raw;
+  const url = seen.policy?.target(raw.url.split('#', 1)[0]) ?? raw.url;
+  const changes = { ...editsOf(seen), ...own };
   const same = Object.entries(changes).every(([name, value]) => (headers.get(name) ?? undefined) === value);
-  if (same || (method !== 'GET' && method !== 'HEAD')) return request;
+  if (same && url === raw.url && signal === undefined) return raw;
   // From its parts: a server's lightweight Request is not always one that the constructor can copy.
-  return new Request(url, { method, headers: changed(headers, changes), signal });
+  return new Request(url, {
+    method: signal ? 'GET' : method,
+    headers: changed(headers, changes),
+    signal: signal ?? raw.signal,
+  });
 }
 
 export function fieldsOf(headers: Headers): Record<string, string> {

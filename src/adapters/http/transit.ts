@@ -1,0 +1,48 @@
+/** A smaller body fits a socket's own buffer, so no client can hold it here. */
+const SMALL_BYTES = 128 * 1024;
+
+/** The budget for bodies on their way: those being recorded, and whole ones that clients are still receiving. */
+export class Transit {
+  private used = 0;
+  /** Any number of clients share one stored body. */
+  private readonly holders = new Map<ArrayBufferLike, number>();
+
+  constructor(private readonly limit: number) {}
+
+  get bytes(): number {
+    return this.used;
+  }
+
+  hasRoom(bytes: number): boolean {
+    return this.used + bytes <= this.limit;
+  }
+
+  /** Takes `bytes` of the budget, or with a negative number gives them back. */
+  charge(bytes: number): void {
+    this.used += bytes;
+  }
+
+  admits(body: Uint8Array): boolean {
+    return isSmall(body.length) || this.holders.has(body.buffer) || this.hasRoom(body.buffer.byteLength);
+  }
+
+  /** Counts a body, which the store may drop meanwhile, until `client` closes. */
+  hold({ buffer, length }: Uint8Array, client: { once(event: 'close', listener: () => void): unknown }): void {
+    if (isSmall(length)) return;
+    this.count(buffer, 1);
+    client.once('close', () => this.count(buffer, -1));
+  }
+
+  private count(buffer: ArrayBufferLike, change: 1 | -1): void {
+    const before = this.holders.get(buffer) ?? 0;
+    const after = before + change;
+    if (after === 0) this.holders.delete(buffer);
+    else this.holders.set(buffer, after);
+    if (before === 0 || after === 0) this.charge(change * buffer.byteLength);
+  }
+}
+
+/** Small bodies go on being stored and served while large ones have taken the budget. */
+export function isSmall(bytes: number): boolean {
+  return bytes <= SMALL_BYTES;
+}
