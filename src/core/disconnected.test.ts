@@ -6,6 +6,7 @@ import { VirtualClock } from '../testing/index.js';
 import { SimulatedServer } from '../tools/simulation/server.js';
 import { simulatedStore } from '../tools/simulation/store.js';
 import { times } from './engine.fixture.js';
+import { INTERNAL } from './hooks.js';
 
 const BOUND = 60_000;
 
@@ -157,6 +158,19 @@ describe('after a new epoch', () => {
     expect([loads.at(-1).previous, (await docs.explain({ id: 1 })).reason]).toEqual([undefined, 'within-ttl']);
   });
 
+  test('an old entry is dropped once the log has forgotten what was invalidated since', async () => {
+    const { read, cut, server, mend, cache, docs } = await fleet();
+    await read();
+    await cut();
+    server.evictLog();
+    await mend();
+    await cut();
+    docs.invalidate({ id: 1 }).catch(() => {});
+    const tags = times(70_000, (i) => `other ${i}`);
+    for (let round = 0; round < 3; round++) cache.invalidate({ tags }).catch(() => {});
+    expect(docs.getIfFresh({ id: 1 })).toBeUndefined();
+  });
+
   test('refreshes are spread over the bound, and no read waits for one', async () => {
     const { docs, server, clock, loads, run } = await fleet();
     const all = times(300, (id) => ({ id }));
@@ -203,6 +217,37 @@ describe('a value built from a disconnected answer', () => {
     await Promise.all([write(1), write(2)]);
     expect((await read(1, nested)).value).toBe(1);
     expect(await read(2, plain)).toMatchObject({ disconnectedMs: expect.any(Number), notStored: {} });
+  });
+
+  test('keeps the earlier deadline, is no previous value, and primes nothing in the store', async () => {
+    const { read, server, clock, define, docs, pages, writer } = await fleet(undefined, { serveDisconnected: '20s' });
+    const previous = [];
+    const load = async (args, ctx) => {
+      previous.push(ctx.previous);
+      const value = await ctx.get(docs, args);
+      ctx.prime(pages, args, 'primed');
+      return value;
+    };
+    const lists = define({ name: 'list', load, ttl: '1s', keepPrevious: '1h' });
+    await read();
+    server.evictLog();
+    await clock.advance('3s');
+    await read(1, lists);
+    await clock.advance('1s');
+    await read(1, lists);
+    expect([previous, pages.getIfFresh({ id: 1 })]).toEqual([[undefined, undefined], 'primed']);
+    expect((await read(1, writer.pages)).value).toBe(0);
+    await clock.advance('20s');
+    expect(pages.getIfFresh({ id: 1 })).toBeUndefined();
+  });
+
+  test('is labelled also when the inner definition only stands for a call to the origin', async () => {
+    const { read, cut, define } = await fleet();
+    const calls = define({ name: 'call', load: () => 0, [INTERNAL]: { transparent: true } });
+    const outer = define({ name: 'outer', load: (args) => calls.get(args) });
+    await read(1, calls);
+    await cut();
+    expect((await read(1, outer)).disconnectedMs).toBeGreaterThan(0);
   });
 
   test('is not handed to a read that began after its deadline', async () => {

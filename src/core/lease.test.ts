@@ -67,3 +67,40 @@ test('nor what it has published', async () => {
   void listen('without');
   expect(heard).toEqual(['starter', 'with the lease']);
 });
+
+/** The same, on a tier that answers every read with the last entry stored, and a store with `tier.verdict`. */
+function withTier() {
+  const tier = {
+    ...{ hashTag: (text) => text.length, catchUp() {}, status: () => ({}), close() {} },
+    entry: undefined,
+    verdict: 'stored',
+    read: async () => (tier.entry ? { found: true, entry: tier.entry } : { found: false, reason: 'cold' }),
+    claim: async () => ({ kind: 'lease', lease }),
+  };
+  const store = async (entry) => {
+    if (tier.verdict === 'stored') tier.entry = entry;
+    return tier.verdict;
+  };
+  const lease = { store, release: async () => {} };
+  return { tier, ...withHeldLoads({}, { store: { connect: (host) => host.trustUntil(10_000) ?? tier } }) };
+}
+
+test('without the lease, an entry of the shared tier is served but not kept', async () => {
+  const { docs, clock, prime } = withTier();
+  await prime('shared');
+  clock.jump('10s');
+  expect([(await docs.getDetailed({ ...acme, id: 2 })).layer, docs.stats().entries]).toEqual(['redis', 1]);
+});
+
+test('a read that joins a load does not get a value that the shared tier knows to be invalidated', async () => {
+  const { docs, clock, loads, tier } = withTier();
+  tier.verdict = 'invalidated';
+  const early = docs.get(acme);
+  await clock.settle();
+  const late = docs.get(acme);
+  await clock.settle();
+  loads[0].resolve('old');
+  await clock.settle();
+  loads[1]?.resolve('new');
+  expect([await early, await late]).toEqual(['old', 'new']);
+});

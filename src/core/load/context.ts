@@ -50,8 +50,9 @@ class Context implements LoadContext {
     const addTags: Context['addTags'] = (tags) => inheritedBy(loads).addTags(tagIds(loads[0], tags, 'ctx.addTags'));
     const setFreshness: Context['setFreshness'] = (freshness) => setFreshnessOf(loads, freshness);
     const setCost: Context['setCost'] = (cost) => setCostOf(loads, cost);
-    const noStore: Context['noStore'] = (options) => {
-      for (const load of loads) load.refuse({ reason: 'declined' }, options?.share !== false);
+    const noStore: Context['noStore'] = (options = {}) => {
+      checkOptionNames(options, ['share'], 'ctx.noStore');
+      for (const load of loads) load.refuse({ reason: 'declined' }, options.share !== false);
     };
     const renew = (): void => loads[0].call.renew();
     this.get = get as Context['get'];
