@@ -5,6 +5,7 @@ export {
   type ClaimReply,
   type EntryBackend,
   HEAD_LENGTH,
+  type LogBackend,
   type LogRecord,
   type LogState,
   type Mark,
@@ -18,9 +19,16 @@ export {
   type TagHistory,
   type TagTable,
 } from '../fleet/backend.js';
-export { CoherentTier } from '../fleet/coherent-tier.js';
+export {
+  type CoherenceOptions,
+  CoherentTier,
+  type LogOnlyBackend,
+  type RelocatingHost,
+  type TierParts,
+} from '../fleet/coherent-tier.js';
+export { viewOf } from '../fleet/host-view.js';
 export type { Reconciliation } from '../fleet/reconciler.js';
-export { TRUST_MS } from '../fleet/timing.js';
+export { DEFAULT_TIMEOUT_MS, LEASE_MS, TRUST_MS } from '../fleet/timing.js';
 export { type CacheStatus, cacheStatus, type ForwardReason } from './cache-status.js';
 export { sleep } from './clock.js';
 export { Deadline, retryPause } from './deadline.js';
@@ -52,6 +60,7 @@ export {
   MAX_TAG_LENGTH,
   MAX_TAGS_PER_ENTRY,
   MAX_TAGS_PER_INVALIDATION,
+  SHAPES,
   type TagId,
 } from './model/tags.js';
 export { invalidOption, parseBytes, parseDuration } from './model/units.js';
@@ -68,4 +77,5 @@ export type {
   Served,
 } from './options/definition-options.js';
 export { POLICIES } from './policy/policies.js';
+export type { SharedTier, TierHost } from './tier.js';
 export { TrackedCache } from './tracking.js';

@@ -4,7 +4,7 @@ import type { InvalidationLog } from './model/log.js';
 import type { InvalidationMode, TagId } from './model/tags.js';
 import type { ValueMode, Values } from './values/values.js';
 
-/** What `createCache({ store })` takes, such as the result of `redisStore`. */
+/** What `createCache({ store })` takes, such as the result of `redisStore` or `postgresStore`. */
 export interface Store {
   /** Called once, by `createCache`. It must not wait or throw for a server that is away. */
   connect(host: TierHost): SharedTier;
@@ -17,6 +17,8 @@ export interface TierHost {
   /** It never leaps, which is the safe side for waiting out another process's lease. */
   readonly steadyClock: Clock;
   readonly namespace: string;
+  /** The namespace is moving between two logs, and this process confirms its invalidations in both. */
+  readonly isMoving?: boolean;
   readonly salt: string;
   /** Without memory the process holds no coherence lease, and every answer is checked in the store. */
   readonly hasMemory: boolean;
@@ -99,6 +101,8 @@ export interface TierStatus {
 
 /** The tier behind memory. Every promise settles within a deadline, and only `invalidate` rejects. */
 export interface SharedTier {
+  /** The share of `maxLoads` to use now, above 0. It falls when the log's server is also the origin, and is struggling. */
+  readonly loadShare?: number;
   /** A tag's hash, in [1, 2^52), the same in every process of the namespace. Callable before any connection. */
   hashTag(text: string): number;
   /** Resolves once a join or renewal that is under way has ended; `undefined` when there is none worth waiting for. */

@@ -155,8 +155,10 @@ export interface Backend extends LogBackend {
   shardOf(key?: string): string;
   /** Starts the messages, and resolves once they flow. After a failure the backend starts them again by itself. */
   listen(): Promise<void>;
-  /** Operations have been failing: drop the connections, and look for the primary afresh. */
-  reconnect(): void;
+  /** Operations on `part` have been failing: drop the connections, and look for the primary afresh. */
+  reconnect(part: 'log' | 'entries'): void;
+  /** See `SharedTier.loadShare`. */
+  readonly loadShare?: number;
   close(): void;
 }
 

@@ -34,7 +34,9 @@ export class CircuitBreaker {
   private failingSince: number | undefined;
   private reported = false;
   private unheard = 0;
-  private reconnectedAt = Number.NEGATIVE_INFINITY;
+  private entriesFailingSince: number | undefined;
+  private entriesReported = false;
+  private readonly reconnectedAt = { log: Number.NEGATIVE_INFINITY, entries: Number.NEGATIVE_INFINITY };
   private listening: Promise<void> | undefined;
 
   constructor(
@@ -42,6 +44,7 @@ export class CircuitBreaker {
     private readonly clock: Clock,
     private readonly timeoutMs: number,
     private readonly onOutage: (cause: unknown) => void,
+    private readonly onEntryOutage?: (cause: unknown) => void,
   ) {
     this.timers = new GraceTimers(clock);
   }
@@ -63,7 +66,7 @@ export class CircuitBreaker {
   /** An operation on the entry `key`. It fails at once while that shard is known to hang. */
   entry<T>(key: string, operation: (backend: Backend) => Promise<T>): Promise<T> {
     const shard = this.shard(key);
-    return this.isOpen(shard, key) ? this.refuse() : this.withDeadline(operation, shard);
+    return this.isOpen(shard, key) ? this.refuse() : this.onEntries(operation, shard);
   }
 
   /** A log operation that a reader waits for, so it too fails at once while the shard hangs. */
@@ -82,7 +85,7 @@ export class CircuitBreaker {
     this.unheard = heard ? 0 : this.unheard + 1;
     if (this.unheard < MOST_UNHEARD) return;
     this.unheard = 0;
-    this.reconnect();
+    this.reconnect('log');
   }
 
   /** Without `shard`, the operation's fate says nothing about any. */
@@ -97,7 +100,7 @@ export class CircuitBreaker {
       counters.timeouts++;
       // One slow operation among answered ones does not open the breaker.
       if (shard !== undefined && shard.answers === answers) shard.probeAt ??= Number.NEGATIVE_INFINITY;
-      return new SafehitError('SAFEHIT_TIMEOUT', `Redis did not answer within ${timeoutMs} ms.`);
+      return new SafehitError('SAFEHIT_TIMEOUT', `The store's server did not answer within ${timeoutMs} ms.`);
     });
     const reply = this.start(operation);
     reply.then(
@@ -150,11 +153,11 @@ export class CircuitBreaker {
       const probe: Promise<unknown> =
         key === undefined
           ? this.log((backend) => backend.lookUp([]))
-          : this.withDeadline((backend) => backend.entries.get([key]), shard);
+          : this.onEntries((backend) => backend.entries.get([key]), shard);
       probe.catch(() => {
         if (shard.probeAt === undefined) return;
         shard.probeAt = this.clock.now() + this.retryDelay();
-        this.reconnect();
+        this.reconnect(key === undefined ? 'log' : 'entries');
       });
     }
     return true;
@@ -162,7 +165,7 @@ export class CircuitBreaker {
 
   private refuse(): Promise<never> {
     this.counters.refused++;
-    return Promise.reject(new SafehitError('SAFEHIT_TIMEOUT', 'Redis has stopped answering.'));
+    return Promise.reject(new SafehitError('SAFEHIT_TIMEOUT', "The store's server has stopped answering."));
   }
 
   private noteLogFailure(cause: unknown): void {
@@ -170,15 +173,36 @@ export class CircuitBreaker {
     this.state = 'disconnected';
     this.failingSince ??= this.clock.now();
     if (this.clock.now() - this.failingSince < OUTAGE_MS) return;
-    this.reconnect();
+    this.reconnect('log');
     if (!this.reported) this.clock.defer(() => this.onOutage(cause));
     this.reported = true;
   }
 
-  private reconnect(): void {
-    if (this.state === 'closed' || this.clock.now() - this.reconnectedAt < RECONNECT_EVERY_MS) return;
-    this.reconnectedAt = this.clock.now();
-    this.backend.reconnect();
+  private onEntries<T>(operation: (backend: Backend) => Promise<T>, shard: Shard): Promise<T> {
+    const reply = this.withDeadline(operation, shard);
+    if (this.onEntryOutage === undefined) return reply;
+    const noteAnswer = (): void => {
+      this.entriesFailingSince = undefined;
+      this.entriesReported = false;
+    };
+    reply.then(noteAnswer, (cause: unknown) => this.noteEntryFailure(cause));
+    return reply;
+  }
+
+  private noteEntryFailure(cause: unknown): void {
+    this.entriesFailingSince ??= this.clock.now();
+    if (this.state === 'closed' || this.entriesReported || this.clock.now() - this.entriesFailingSince < OUTAGE_MS)
+      return;
+    this.entriesReported = true;
+    this.clock.defer(() => this.onEntryOutage?.(cause));
+  }
+
+  private reconnect(part: 'log' | 'entries'): void {
+    const now = this.clock.now();
+    const { reconnectedAt, backend } = this;
+    if (this.state === 'closed' || now - reconnectedAt[part] < RECONNECT_EVERY_MS) return;
+    reconnectedAt[part] = now;
+    backend.reconnect(part);
   }
 
   private shard(key: string | undefined): Shard {

@@ -1,3 +1,4 @@
+import type { Clock } from '../core/clock.js';
 import type { InvalidationMode, TagId } from '../core/model/tags.js';
 import type {
   Claim,
@@ -9,7 +10,7 @@ import type {
   TierHost,
   TierStatus,
 } from '../core/tier.js';
-import type { Backend, Message, Session } from './backend.js';
+import type { Backend, LogBackend, Message, Session } from './backend.js';
 import { CircuitBreaker } from './circuit-breaker.js';
 import { Confirmations } from './confirmations.js';
 import { EntryCodec } from './entry-codec.js';
@@ -27,12 +28,33 @@ export interface CoherenceOptions {
   timeoutMs?: number | undefined;
   /** Called once per outage, with the latest failure. */
   onOutage?: (cause: unknown) => void;
+  /** The same for the entries, whatever the state of the log. */
+  onEntryOutage?: (cause: unknown) => void;
 }
+
+/** A backend that keeps no entries. Loads are then shared within each process only. */
+export type LogOnlyBackend = Omit<Backend, 'entries'>;
+
+/** What a store builds its tier from. */
+export interface TierParts<Opened extends LogOnlyBackend = Backend> {
+  open(session: Session): Opened;
+  readonly options: CoherenceOptions;
+}
+
+/** A host with which one store connects another, to keep that one's entries and put the log on its own server. */
+export interface RelocatingHost extends TierHost {
+  relocateLog(parts: TierParts): TierParts;
+}
+
+const COLD: SharedRead = { found: false, reason: 'cold', seen: undefined };
+const NO_LEASE: SharedRead = { found: false, reason: 'unavailable', seen: undefined };
+const UNCLAIMED: Claim = { kind: 'unavailable' };
 
 /** The shared tier over any `Backend`. It does no I/O itself, so it also runs on a simulated server. */
 export class CoherentTier implements SharedTier {
   /** As receipts name this process. */
   readonly process: string;
+  private readonly clock: Clock;
   private readonly hashes: Hashes;
   private readonly breaker: CircuitBreaker;
   private readonly confirmations: Confirmations;
@@ -41,9 +63,17 @@ export class CoherentTier implements SharedTier {
   private readonly fetcher: EntryFetcher;
   private readonly fillLeases: FillLeases;
   private readonly reconciler: Reconciler;
+  private readonly hasEntries: boolean;
   private closing: Promise<void> | undefined;
 
-  constructor(host: TierHost, open: (session: Session) => Backend, options: CoherenceOptions = {}) {
+  constructor(
+    host: TierHost | RelocatingHost,
+    openBackend: (session: Session) => Backend | LogOnlyBackend,
+    given: CoherenceOptions = {},
+  ) {
+    // Without entries, nothing below is asked for one.
+    const parts = { open: openBackend, options: given } as TierParts;
+    const { open, options } = 'relocateLog' in host ? host.relocateLog(parts) : parts;
     const { steadyClock: clock, namespace } = host;
     const process = clock.token();
     const hashes = new Hashes(host.salt, options.secret);
@@ -54,12 +84,15 @@ export class CoherentTier implements SharedTier {
       clock,
       options.timeoutMs ?? DEFAULT_TIMEOUT_MS,
       options.onOutage ?? (() => {}),
+      options.onEntryOutage,
     );
     const epochs = new EpochWatch(clock);
     const codec = new EntryCodec(host, hashes);
     const member = host.hasMemory ? new Member(host, breaker, epochs, this.acknowledge.bind(this)) : undefined;
 
     this.process = process;
+    this.clock = clock;
+    this.hasEntries = 'entries' in backend;
     this.hashes = hashes;
     this.breaker = breaker;
     this.member = member;
@@ -74,7 +107,11 @@ export class CoherentTier implements SharedTier {
     member.sync();
     // A record appended between the join and the subscription would otherwise wait for the first renewal.
     void breaker.listen().then(() => member.sync());
-    this.reconciler.schedule();
+    if (this.hasEntries) this.reconciler.schedule();
+  }
+
+  get loadShare(): number {
+    return this.breaker.backend.loadShare ?? 1;
   }
 
   hashTag(text: string): number {
@@ -86,10 +123,15 @@ export class CoherentTier implements SharedTier {
   }
 
   read(key: SharedKey): Promise<SharedRead> {
-    return this.fetcher.read(key);
+    if (this.hasEntries) return this.fetcher.read(key);
+    // The turn of the event loop keeps a loop of reads from starving the renewals.
+    return new Promise((resolve) => {
+      this.clock.defer(() => resolve(this.member?.holdsLease() === false ? NO_LEASE : COLD));
+    });
   }
 
   claim(key: SharedKey, seen: Sighting, signal: AbortSignal): Promise<Claim> {
+    if (!this.hasEntries) return Promise.resolve(UNCLAIMED);
     return this.fillLeases.claim(key, seen as EntryRequest | undefined, signal);
   }
 
@@ -99,6 +141,11 @@ export class CoherentTier implements SharedTier {
 
   reconcile(): Promise<Reconciliation> {
     return this.reconciler.run();
+  }
+
+  /** Runs one operation on the log, within the deadline. */
+  onLog<T>(operation: (log: LogBackend) => Promise<T>): Promise<T> {
+    return this.breaker.log(operation);
   }
 
   status(): TierStatus {
