@@ -4,7 +4,7 @@ import { RedisBackend } from '../../src/adapters/redis/redis-backend.js';
 import { systemClock } from '../../src/core/clock.js';
 import { CoherentTier } from '../../src/fleet/coherent-tier.js';
 import { until } from '../servers/redis.js';
-import { DOC, fillRedis, logKey, startFleet } from './fleet.fixture.js';
+import { createNode, DOC, fillRedis, logKey, startFleet } from './fleet.fixture.js';
 
 /** The store with its limits scaled down, so that thousands of tags stand for millions. */
 function smallStore(url: string) {
@@ -41,6 +41,68 @@ describe.concurrent('bookkeeping', () => {
     }
     expect(Number(await redis.command('HGET', logKey('records'), 'bytes'))).toBeLessThanOrEqual(65_536);
     expect(await (await join(smallStore(redis.url))).version(touched)).toBe(2);
+  });
+
+  test('takes a small share of maxmemory, however many tags there are', async (context) => {
+    const { redis, join } = await startFleet(context, { config: ['maxmemory 8mb', 'maxmemory-policy volatile-lru'] });
+    const node = await join();
+    for (let from = 0; from < 120_000; from += 40_000) await node.cache.invalidate({ tags: tags(from, 40_000) });
+    const usage = (part: string) => redis.command<number>('MEMORY', 'USAGE', logKey(part), 'SAMPLES', '0');
+    const sizes = await Promise.all(['tags', 'old-tags', 'records'].map(usage));
+    expect(sizes[0] + sizes[1] + sizes[2]).toBeLessThan((8 * 2 ** 20) / 6);
+    expect(await redis.command('SET', 'not-ours', '1')).toBe('OK');
+  });
+
+  test('makes room when it has filled the server, and what it sheds counts as invalidated', async (context) => {
+    const { redis, origin, join } = await startFleet(context, { config: ['maxmemory-policy noeviction'] });
+    const node = await join({ cache: { memory: false } });
+    await fillRedis(context, origin, { url: redis.url }, [DOC]);
+    origin.version++;
+    await node.docs.invalidate(DOC);
+    await node.cache.invalidate({ tags: tags(0, 50_000) });
+    const epoch = await redis.command('HGET', logKey('state'), 'epoch');
+    const used = Number(/used_memory:(\d+)/.exec(await redis.command('INFO', 'memory'))[1]);
+    await redis.command('CONFIG', 'SET', 'maxmemory', `${used - 1_000_000}`);
+    await expect(redis.command('SET', 'not-ours', '1')).rejects.toThrow('OOM');
+
+    expect(await node.cache.invalidate({ tags: ['one more'] })).toMatchObject({ confirmed: true });
+    await until('other clients to write', () => redis.command('SET', 'not-ours', '1'));
+    expect(await redis.command('HGET', logKey('state'), 'epoch')).toBe(epoch);
+    expect(await node.version()).toBe(2);
+  });
+
+  test('forgets a large table with age, and keeps a small one', async (context) => {
+    const { redis, origin, join } = await startFleet(context);
+    const node = await join({ cache: { memory: false } });
+    const size = async () =>
+      (await redis.command<number>('HLEN', logKey('tags'))) + (await redis.command<number>('HLEN', logKey('old-tags')));
+    /** Dates the young generation's beginning, and runs a log operation. */
+    async function age(days: number): Promise<void> {
+      const [number] = (await redis.command<string>('HGET', logKey('tags'), 'since')).split(' ');
+      await redis.command('HSET', logKey('tags'), 'since', `${number} ${Date.now() - days * 86_400_000}`);
+      await node.docs.explain(DOC);
+    }
+    await fillRedis(context, origin, { url: redis.url }, [DOC]);
+    await node.cache.invalidate({ tags: tags(0, 100) });
+    for (const days of [8, 8, 0]) await age(days);
+    await node.cache.invalidate({ tags: tags(100, 6000) });
+    for (const days of [6, 6, 8]) await age(days);
+    expect(await node.docs.explain(DOC)).toMatchObject({ layer: 'redis' });
+    await age(8);
+    expect(await size()).toBe(4);
+    expect(await node.docs.explain(DOC)).toMatchObject({ reason: 'invalidated' });
+  });
+
+  test('lets a fingerprint lapse when it goes unused, and begins an epoch for the next', async (context) => {
+    const { redis, origin, join } = await startFleet(context);
+    const stray = await join({ store: { secret: 'the secret of last year' } });
+    await stray.cache.close();
+    const epoch = await redis.command('HGET', logKey('state'), 'epoch');
+    const node = createNode(context, origin, { store: { url: redis.url } });
+    await expect(node.docs.invalidate(DOC)).rejects.toThrow('another salt or secret');
+    await redis.command('HINCRBY', logKey('state'), 'time', '-10000');
+    await node.warm();
+    expect(await redis.command('HGET', logKey('state'), 'epoch')).not.toBe(epoch);
   });
 
   test('makes a process that has fallen behind the log drop its memory, but not Redis', async (context) => {

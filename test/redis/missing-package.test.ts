@@ -1,24 +1,55 @@
-import { spawnSync } from 'node:child_process';
+import { execFile } from 'node:child_process';
 import { cpSync, mkdtempSync, realpathSync, rmSync, writeFileSync } from 'node:fs';
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
-import { expect, test } from 'vitest';
+import { promisify } from 'node:util';
+import { build } from 'esbuild';
+import { describe, expect, type TestContext, test } from 'vitest';
+import { startFleet } from './fleet.fixture.js';
 
-test.for(['mjs', 'cjs'])('url without the package redis ends a .%s process, naming the fix', (format, context) => {
+/** Prints what a read gives, and what `onError` and `invalidate` are told. */
+const program = (load: string) => `(async () => {
+  const onError = (error) => console.log('onError', error.message);
+  const store = (${load}('safehit/redis')).redisStore({ url: process.argv[2], onError });
+  const cache = (${load}('safehit')).createCache({ store });
+  const answers = cache.define({ name: 'answer', scope: 'public', key: [], ttl: '1m', load: () => 42 });
+  console.log('read', await answers.get({}));
+  for (const tag of ['a', 'b']) await cache.invalidate({ tags: [tag] }).catch((error) => console.log('invalidate', error.message));
+  await new Promise((resolve) => setTimeout(resolve, 1200));
+  await cache.close();
+})()`;
+
+function emptyProject(context: TestContext): string {
   const project = mkdtempSync(join(tmpdir(), 'safehit-no-redis-'));
   context.onTestFinished(() => rmSync(project, { recursive: true }));
-  const install = (from: string, to: string) =>
-    cpSync(realpathSync(from), join(project, 'node_modules', to), { recursive: true });
-  install('dist', 'safehit/dist');
-  install('package.json', 'safehit/package.json');
-  install('node_modules/cluster-key-slot', 'cluster-key-slot');
-  const load = format === 'mjs' ? "await import('safehit/redis')" : "require('safehit/redis')";
-  writeFileSync(join(project, `main.${format}`), `(${load}).redisStore({ url: 'redis://127.0.0.1:1' });`);
+  return project;
+}
 
+async function expectReport(context: TestContext, file: string, cause: string): Promise<void> {
+  const { redis } = await startFleet(context);
   const env = { ...process.env, NODE_PATH: '' };
-  const { status, stderr } = spawnSync(process.execPath, [`main.${format}`], { cwd: project, env, encoding: 'utf8' });
-  expect([status, stderr]).toEqual([
-    1,
-    expect.stringContaining('SafehitError: redisStore: url needs the package redis'),
-  ]);
+  const { stdout } = await promisify(execFile)(process.execPath, [file, redis.url], { env });
+  expect(stdout).toContain('read 42');
+  for (const source of ['onError', 'invalidate']) expect(stdout).toMatch(new RegExp(`^${source} .*${cause}`, 'm'));
+}
+
+describe.concurrent('the process goes on, and is told the cause,', () => {
+  test.for(['mjs', 'cjs'])('when a .%s program lacks the package redis', async (format, context) => {
+    const project = emptyProject(context);
+    const install = (from: string, to: string) =>
+      cpSync(realpathSync(from), join(project, 'node_modules', to), { recursive: true });
+    install('dist', 'safehit/dist');
+    install('package.json', 'safehit/package.json');
+    install('node_modules/cluster-key-slot', 'cluster-key-slot');
+    const file = join(project, `main.${format}`);
+    writeFileSync(file, program(format === 'mjs' ? 'await import' : 'require'));
+    await expectReport(context, file, 'Run npm install redis');
+  });
+
+  test('when an ESM bundle cannot load it', async (context) => {
+    const outfile = join(emptyProject(context), 'main.mjs');
+    const stdin = { contents: program('await import'), resolveDir: process.cwd() };
+    await build({ stdin, outfile, bundle: true, platform: 'node', format: 'esm', logLevel: 'silent' });
+    await expectReport(context, outfile, 'Dynamic require of .* mark redis as external');
+  });
 });

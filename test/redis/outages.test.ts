@@ -131,22 +131,17 @@ describe.concurrent('with Redis away', () => {
     expect(await redis.command<number>('HLEN', logKey('tags'))).toBeGreaterThan(270_000);
   });
 
-  test('serveDisconnected serves for its time, labelled, and then stops', async (context) => {
+  test('serveDisconnected serves for its time, labelled, and then what it has loaded since', async (context) => {
     const { redis, origin, join } = await startFleet(context);
     const node = await join({ definition: { serveDisconnected: '3s' } });
     await node.warm();
     await redis.kill();
     origin.version++;
-    let answer = await node.docs.getDetailed(DOC);
-    const readUntilNot = (reason: string) =>
-      until(`the end of ${reason}`, async () => {
-        answer = await node.docs.getDetailed(DOC);
-        return answer.reason !== reason;
-      });
-    await readUntilNot('within-ttl');
-    expect(answer).toMatchObject({ reason: 'disconnected', layer: 'memory', value: { version: 1 } });
-    await readUntilNot('disconnected');
-    expect(answer).toMatchObject({ reason: 'lease-lapsed', layer: 'origin', value: { version: 2 } });
+    const read = () => node.docs.getDetailed(DOC);
+    await until('the lease to end', async () => (await read()).reason !== 'within-ttl');
+    expect(await read()).toMatchObject({ reason: 'disconnected', layer: 'memory', value: { version: 1 } });
+    await until('the old value to run out', async () => (await read()).value.version === 2);
+    expect(await read()).toMatchObject({ reason: 'disconnected', layer: 'memory', value: { version: 2 } });
   });
 
   test('a replica is never taken for the primary', async (context) => {

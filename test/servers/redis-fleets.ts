@@ -4,7 +4,9 @@ import { type RedisServer, startRedis, until } from './redis.js';
 export interface SentinelGroup {
   /** What `createSentinel` takes as `name`, and ioredis too. */
   readonly name: string;
+  /** Only the first, so that clients must find the others. */
   readonly sentinels: readonly { host: string; port: number }[];
+  readonly sentinelServers: readonly RedisServer[];
   readonly servers: readonly RedisServer[];
   /** The server that Sentinel names now. */
   primary(): Promise<RedisServer>;
@@ -13,26 +15,37 @@ export interface SentinelGroup {
   stop(): Promise<void>;
 }
 
-/** A primary, its replicas, and one Sentinel. */
-export async function startSentinel(replicas = 2): Promise<SentinelGroup> {
-  const name = 'main';
-  const first = await startRedis();
-  const config = [`replicaof 127.0.0.1 ${first.port}`];
-  const servers = [first, ...(await Promise.all(Array.from({ length: replicas }, () => startRedis({ config }))))];
+/** A primary, and then its replicas, once they are all online. */
+export async function startReplicated(replicas: number, config: readonly string[] = []): Promise<RedisServer[]> {
+  const first = await startRedis({ config });
+  const following = { config: [...config, `replicaof 127.0.0.1 ${first.port}`] };
+  const servers = [first, ...(await Promise.all(Array.from({ length: replicas }, () => startRedis(following))))];
   await until('the replicas', async () => {
     return (await first.command<string>('INFO', 'replication')).split('state=online').length > replicas;
   });
-  const sentinel = await startRedis({
-    sentinel: true,
-    config: [
-      `sentinel monitor ${name} 127.0.0.1 ${first.port} 1`,
-      `sentinel down-after-milliseconds ${name} 2000`,
-      `sentinel failover-timeout ${name} 5000`,
-    ],
-  });
-  await until('Sentinel to find the replicas', async () => {
-    return (await sentinel.command<unknown[]>('SENTINEL', 'REPLICAS', name)).length === replicas;
-  });
+  return servers;
+}
+
+/** A primary, its replicas, and `count` Sentinels, each with the lines `config`. */
+export async function startSentinel(replicas = 2, count = 1, config: readonly string[] = []): Promise<SentinelGroup> {
+  const name = 'main';
+  const servers = await startReplicated(replicas);
+  const monitor = [
+    `sentinel monitor ${name} 127.0.0.1 ${servers[0].port} ${Math.floor(count / 2) + 1}`,
+    `sentinel down-after-milliseconds ${name} 2000`,
+    `sentinel failover-timeout ${name} 5000`,
+    ...config,
+  ];
+  const sentinelServers = await Promise.all(
+    Array.from({ length: count }, () => startRedis({ sentinel: true, config: monitor })),
+  );
+  const [sentinel] = sentinelServers;
+  for (const each of sentinelServers) {
+    const found = async (what: string) => (await each.command<unknown[]>('SENTINEL', what, name)).length;
+    await until('Sentinel to find the rest', async () => {
+      return (await found('REPLICAS')) === replicas && (await found('SENTINELS')) === count - 1;
+    });
+  }
 
   async function primary(): Promise<RedisServer> {
     const [, port] = await sentinel.command<string[]>('SENTINEL', 'GET-MASTER-ADDR-BY-NAME', name);
@@ -42,6 +55,7 @@ export async function startSentinel(replicas = 2): Promise<SentinelGroup> {
   return {
     name,
     sentinels: [{ host: '127.0.0.1', port: sentinel.port }],
+    sentinelServers,
     servers,
     primary,
     async failover() {
@@ -49,7 +63,7 @@ export async function startSentinel(replicas = 2): Promise<SentinelGroup> {
       await until('Sentinel to begin a failover', () => sentinel.command('SENTINEL', 'FAILOVER', name));
       await until('a new primary', async () => (await primary()) !== deposed);
     },
-    stop: async () => void (await Promise.all([sentinel, ...servers].map((server) => server.stop()))),
+    stop: async () => void (await Promise.all([...sentinelServers, ...servers].map((server) => server.stop()))),
   };
 }
 
@@ -66,11 +80,15 @@ export interface Cluster {
 
 const SLOTS = 16_384;
 
-export async function startCluster({ shards = 3, replicas = false } = {}): Promise<Cluster> {
+export async function startCluster({
+  shards = 3,
+  replicas = false,
+  config: extra = [] as string[],
+} = {}): Promise<Cluster> {
   const nodes = await Promise.all(
     Array.from({ length: replicas ? 2 * shards : shards }, async () => {
       const bus = await getPort({ host: '127.0.0.1' });
-      const config = ['cluster-enabled yes', `cluster-port ${bus}`, 'cluster-node-timeout 3000'];
+      const config = ['cluster-enabled yes', `cluster-port ${bus}`, 'cluster-node-timeout 3000', ...extra];
       return { bus, server: await startRedis({ config }) };
     }),
   );

@@ -12,12 +12,15 @@ export interface Relay {
   drop(): void;
   /** The open connections go silent for ever, as when a NAT forgets them. New ones work. */
   orphan(which?: 'all' | 'subscribers'): void;
+  /** New connections go to `port`, and the open ones stay where they are, as when a DNS name moves. */
+  retarget(port: number): void;
   /** Bytes that clients have sent so far. */
   bytesSent(): number;
   stop(): Promise<void>;
 }
 
-export async function startRelay(targetPort: number): Promise<Relay> {
+export async function startRelay(firstPort: number): Promise<Relay> {
+  let targetPort = firstPort;
   const sockets = new Map<Socket, 'requests' | 'replies'>();
   const orphans = new WeakSet<Socket>();
   const subscribers = new WeakSet<Socket>();
@@ -72,6 +75,9 @@ export async function startRelay(targetPort: number): Promise<Relay> {
     drop,
     orphan(which = 'all') {
       for (const socket of sockets.keys()) if (which === 'all' || subscribers.has(socket)) orphans.add(socket);
+    },
+    retarget(port) {
+      targetPort = port;
     },
     bytesSent: () => bytesSent,
     async stop() {

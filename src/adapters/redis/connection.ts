@@ -1,6 +1,6 @@
 import { ignore } from '../../core/port.js';
 import { type Clock, SafehitError, type Timer } from '../../index.js';
-import type { Client, Driver } from './driver.js';
+import type { Client, ClientFactory } from './driver.js';
 
 /** After a failed attempt, commands fail with its error for this long, rather than each making another. */
 const COOL_DOWN_MS = 50;
@@ -24,7 +24,7 @@ export class Connection {
 
   /** `prepare` runs on each new client before it is used. */
   constructor(
-    private readonly driver: Driver,
+    private readonly factory: ClientFactory,
     private readonly clock: Clock,
     private readonly prepare?: (client: Client) => Promise<unknown>,
   ) {}
@@ -48,6 +48,11 @@ export class Connection {
 
   close(): void {
     this.closed = true;
+    this.drop();
+  }
+
+  /** Ends what is open, and fails its commands. The next use connects afresh. */
+  drop(): void {
     this.attempt?.client?.destroy();
     this.current?.destroy();
     this.attempt = undefined;
@@ -67,7 +72,7 @@ export class Connection {
       throw this.closed ? closedError() : new SafehitError('SAFEHIT_TIMEOUT', 'Redis did not complete a connection.');
     };
     try {
-      const client = await this.driver.create();
+      const client = await this.factory.create(this.clock);
       attempt.client = client;
       stillWanted();
       await client.connect();

@@ -1,6 +1,7 @@
 // ioredis, by the little that we call of it.
 import slotOf from 'cluster-key-slot';
-import type { Client, Driver } from './driver.js';
+import type { Address, Client, Driver } from './driver.js';
+import { type AddressMap, sentinelDriver } from './sentinel-driver.js';
 
 interface LibraryClient {
   readonly status: string;
@@ -12,12 +13,27 @@ interface LibraryClient {
   disconnect(): void;
 }
 
+interface Options extends Partial<Address> {
+  readonly keyPrefix?: string;
+  readonly tls?: object;
+  readonly sentinels?: readonly Partial<Address>[] | null;
+  readonly name?: string;
+  readonly sentinelUsername?: string;
+  readonly sentinelPassword?: string;
+  readonly sentinelTLS?: object;
+  readonly enableTLSForSentinelMode?: boolean;
+  readonly natMap?: AddressMap;
+}
+
 interface Redis extends LibraryClient {
-  readonly options: { keyPrefix?: string; sentinels?: readonly unknown[] | null; host?: string; port?: number };
+  readonly options: Options;
+  readonly stream: { unref(): void };
+  once(event: 'connect', listener: () => void): unknown;
   duplicate(overrides: object): Redis;
 }
 
 interface Cluster extends LibraryClient {
+  addListener(event: '+node', listener: (node: Redis) => void): unknown;
   readonly options: { keyPrefix?: string; redisOptions?: { keyPrefix?: string } };
   /** Addresses by slot, the primary's first. */
   readonly slots: readonly (readonly string[] | undefined)[];
@@ -40,16 +56,42 @@ export function ioredisDriver(template: object): Driver {
       redisOptions: { ...redisOptions, ...PER_NODE },
     };
     const create = () => cluster(client.duplicate([], overrides));
-    return { topology: 'cluster', keyPrefix: keyPrefix ?? redisOptions?.keyPrefix ?? '', create };
+    return { keyPrefix: keyPrefix ?? redisOptions?.keyPrefix ?? '', create };
   }
   const client = template as Redis;
-  // A client that loses its connection ends, and we make a new one.
-  const overrides = { ...OVERRIDES, role: 'master', retryStrategy: null, sentinelRetryStrategy: null };
-  return {
-    topology: client.options.sentinels ? 'sentinel' : 'standalone',
-    keyPrefix: client.options.keyPrefix ?? '',
-    create: () => adapt(client.duplicate({ ...overrides, failoverDetector: true })),
+  const { keyPrefix = '', sentinels } = client.options;
+  return sentinels ? underSentinel(client, sentinels, keyPrefix) : { keyPrefix, create: () => standalone(client) };
+}
+
+function underSentinel(template: Redis, seeds: readonly Partial<Address>[], keyPrefix: string): Driver {
+  const { name = '', natMap, tls, enableTLSForSentinelMode, ...options } = template.options;
+  const asSentinel = {
+    username: options.sentinelUsername,
+    password: options.sentinelPassword,
+    tls: options.sentinelTLS,
+    db: 0,
+    enableReadyCheck: false,
   };
+  return sentinelDriver({
+    name,
+    keyPrefix,
+    seeds: seeds.map(({ host = 'localhost', port = 26379, ...rest }) => ({ ...rest, host, port })),
+    addressMap: natMap,
+    toSentinel: (address) => standalone(template, { ...asSentinel, ...address, sentinels: null }),
+    toServer: (address) =>
+      standalone(template, { tls: enableTLSForSentinelMode ? tls : undefined, ...address, sentinels: null }),
+  });
+}
+
+/** It ends when it loses its connection, and we make a new one. */
+function standalone(template: Redis, overrides?: object): Client {
+  const connection = template.duplicate({ ...OVERRIDES, retryStrategy: null, ...overrides });
+  unref(connection);
+  return adapt(connection);
+}
+
+function unref(connection: Redis): void {
+  connection.once('connect', () => connection.stream.unref());
 }
 
 function adapt(connection: LibraryClient): Client {
@@ -77,8 +119,23 @@ function call(connection: LibraryClient, args: string[]): Promise<unknown> {
 
 function cluster(connection: Cluster): Client {
   const addressOf = ({ options }: Redis): string => `${options.host}:${options.port}`;
+  const client = adapt(connection);
+  connection.addListener('+node', unref);
+  // The library's own subscriber is out of reach, and would keep the process alive.
+  let subscriber: Client | undefined;
   return {
-    ...adapt(connection),
+    ...client,
+    isAlive: () => client.isAlive() && subscriber?.isAlive() !== false,
+    async subscribe(channels, listener) {
+      const nodes = connection.nodes('master');
+      subscriber = standalone(nodes.find((node) => node.status === 'ready') ?? nodes[0]);
+      await subscriber.connect();
+      return subscriber.subscribe(channels, listener);
+    },
+    destroy() {
+      client.destroy();
+      subscriber?.destroy();
+    },
     cluster: {
       shardOf(key) {
         const addresses = connection.slots[slotOf(key)];

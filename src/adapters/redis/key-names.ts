@@ -6,6 +6,8 @@ export class KeyNames {
   readonly entryPattern: string;
   /** What every member hears. */
   readonly channel: string;
+  /** Covers that and every inbox. */
+  readonly channelPattern: string;
   private readonly base: string;
 
   constructor(keyPrefix: string, namespace: string) {
@@ -14,6 +16,7 @@ export class KeyNames {
     this.log = ['state', 'records', 'tags', 'old-tags'].map((part) => `${this.base}{log:${name}}:${part}`);
     this.entryPattern = `${this.base.replace(/[\\*?[\]]/g, '\\$&')}{*}`;
     this.channel = `${this.base}log`;
+    this.channelPattern = `${this.base}*`;
   }
 
   entry(hash: string): string {

@@ -1,9 +1,12 @@
 // The official client. Its types are generic beyond use here, and the package is optional, so these name what we call.
 import { setMaxListeners } from 'node:events';
+import { isIP } from 'node:net';
 import slotOf from 'cluster-key-slot';
-import { ignore } from '../../core/port.js';
+import { ignore, invalidOption } from '../../core/port.js';
 import { SafehitError } from '../../index.js';
-import type { Client, Driver } from './driver.js';
+import { type Address, type Client, type Driver, isDenial } from './driver.js';
+import { locatedClient } from './located-client.js';
+import { type AddressMap, sentinelDriver, translate } from './sentinel-driver.js';
 
 interface Options {
   readonly socket?: object;
@@ -12,7 +15,7 @@ interface Options {
 
 interface LibraryClient {
   readonly isOpen: boolean;
-  on(event: 'error', listener: () => void): unknown;
+  on(event: 'error' | 'node-connect', listener: () => void): unknown;
   connect(): Promise<unknown>;
   subscribe(channels: string[], listener: (message: string) => void): Promise<unknown>;
   destroy(): unknown;
@@ -21,21 +24,33 @@ interface LibraryClient {
 
 interface Standalone extends LibraryClient {
   readonly options?: Options;
+  unref(): void;
   sendCommand(args: string[]): Promise<unknown>;
 }
 
-interface Sentinel extends LibraryClient {
-  sendCommand(isReadonly: boolean, args: string[]): Promise<unknown>;
+interface SentinelOptions extends Options {
+  readonly name: string;
+  readonly sentinelRootNodes: readonly Address[];
+  readonly nodeClientOptions?: Options;
+  readonly sentinelClientOptions?: Options;
+  readonly nodeAddressMap?: AddressMap;
 }
 
 interface ClusterNode {
   readonly address: string;
+  readonly client?: Standalone;
+}
+
+interface Library {
+  createClient(options: object): Standalone;
+  createCluster(options: object): Cluster;
 }
 
 interface Cluster extends LibraryClient {
   readonly _options: { readonly defaults?: Options };
   readonly slots: readonly ({ master: ClusterNode; replicas?: readonly ClusterNode[] } | undefined)[];
   readonly masters: readonly ClusterNode[];
+  readonly pubSubNode?: ClusterNode;
   nodeClient(node: ClusterNode): Standalone | Promise<Standalone>;
   sendCommand(key: string, isReadonly: boolean, args: string[]): Promise<unknown>;
 }
@@ -43,39 +58,102 @@ interface Cluster extends LibraryClient {
 /** Plain replies, our own deadlines, and no second cache in the way. */
 const OVERRIDES = { commandOptions: { timeout: undefined }, keyPrefix: undefined, clientSideCache: undefined };
 
-export function urlDriver(url: string): Driver {
-  // Left unhandled on purpose. A missing package is no outage: it must end the process at its start, as a static
-  // import would. No synchronous check works in both module formats and in a bundle.
-  import('redis').catch((cause: unknown) => {
-    const message = 'redisStore: url needs the package redis. Run npm install redis, or pass client instead.';
-    throw new SafehitError('SAFEHIT_INVALID_OPTION', message, { cause });
-  });
-  return {
-    topology: 'standalone',
-    keyPrefix: '',
-    async create() {
-      const { createClient } = await import('redis');
-      const client = createClient({ ...OVERRIDES, url, RESP: 2, socket: { reconnectStrategy: false } });
-      return standalone(client as unknown as Standalone);
+/** Asked for once: in a bundle, a second import of a module that threw resolves, to half a module. */
+let library: Promise<Library> | undefined;
+
+function loadLibrary(): Promise<Library> {
+  library ??= import('redis').then(
+    (module) => module as unknown as Library,
+    (cause: Error) => {
+      const message = /^Cannot find (package|module) 'redis'/.test(cause.message)
+        ? 'redisStore needs the package redis. Run npm install redis, or pass a client of ioredis.'
+        : `redisStore could not load the package redis: ${cause.message}. In a bundle, mark redis as external.`;
+      throw new SafehitError('SAFEHIT_INVALID_OPTION', message, { cause });
     },
+  );
+  return library;
+}
+
+async function dial(options: Options & { url?: string }, address?: Address): Promise<Client> {
+  const socket = { ...options.socket, ...address, reconnectStrategy: false };
+  return standalone((await loadLibrary()).createClient({ ...options, ...OVERRIDES, RESP: 2, socket }));
+}
+
+/** `url` names one server, or a node of a Cluster. The first answer tells which. */
+export function urlDriver(url: string): Driver {
+  // Begun now, so that less of it falls within the first operation's deadline, which reports a failure.
+  loadLibrary().catch(ignore);
+  let clustered: boolean | undefined;
+  const dialCluster = async () => cluster((await loadLibrary()).createCluster(clusterOptions(url)));
+  const find = () =>
+    locatedClient(async (open) => {
+      const node = await open(dial({ url }));
+      clustered = await isClusterNode(node);
+      if (!clustered) return node;
+      node.destroy();
+      return open(dialCluster());
+    });
+  return {
+    keyPrefix: '',
+    create: () => (clustered === undefined ? find() : clustered ? dialCluster() : dial({ url })),
   };
+}
+
+async function isClusterNode(node: Client): Promise<boolean> {
+  try {
+    return Array.isArray(await node.send('', ['CLUSTER', 'SLOTS']));
+  } catch (error) {
+    // Services word their refusal in many ways. A server that is loading or busy does not begin with ERR.
+    if (isDenial(error) || (error instanceof Error && error.message.startsWith('ERR'))) return false;
+    throw error;
+  }
+}
+
+/** The other nodes are reached with the credentials of `url`, and must have a certificate for its host. */
+function clusterOptions(url: string): object {
+  const { protocol, hostname, username, password } = new URL(url);
+  const servername = isIP(hostname.replace(/^\[|\]$/g, '')) ? undefined : hostname;
+  const defaults = {
+    username: decodeURIComponent(username) || undefined,
+    password: decodeURIComponent(password) || undefined,
+    socket: protocol === 'rediss:' ? { tls: true, servername } : {},
+  };
+  return { rootNodes: [{ url }], defaults, RESP: 2 };
 }
 
 export function nodeRedisDriver(template: object): Driver {
   // Only a standalone client shows its options. The others have no documented way to tell their prefix.
   const { options, _keyPrefix } = template as { options?: Options; _keyPrefix?: string | Buffer };
   const keyPrefix = String(options?.keyPrefix ?? _keyPrefix ?? '');
-  if ('masters' in template) {
-    return { topology: 'cluster', keyPrefix, create: () => cluster(template as Cluster) };
-  }
-  if ('getSentinelNode' in template) {
-    const overrides = { ...OVERRIDES, masterPoolSize: 1, replicaPoolSize: 0, reserveClient: true };
-    const create = () => sentinel((template as unknown as Sentinel).duplicate(overrides));
-    return { topology: 'sentinel', keyPrefix, create };
-  }
+  if ('masters' in template) return { keyPrefix, create: () => cluster(template as Cluster) };
+  if ('getSentinelNode' in template)
+    return underSentinel(sentinelOptions(template as unknown as LibraryClient), keyPrefix);
   const client = template as Standalone;
   const socket = { ...client.options?.socket, reconnectStrategy: false };
-  return { topology: 'standalone', keyPrefix, create: () => standalone(client.duplicate({ ...OVERRIDES, socket })) };
+  return { keyPrefix, create: () => standalone(client.duplicate({ ...OVERRIDES, socket })) };
+}
+
+/** A Sentinel client keeps its options private, but `duplicate` hands them to the constructor of its prototype. */
+function sentinelOptions(template: LibraryClient): SentinelOptions {
+  class Recorder {
+    constructor(readonly options: SentinelOptions) {}
+  }
+  const standIn = Object.create(Object.create(template, { constructor: { value: Recorder } })) as LibraryClient;
+  const copy: unknown = standIn.duplicate({});
+  if (copy instanceof Recorder) return copy.options;
+  throw invalidOption('redisStore: a Sentinel client', 'of version 6 of the package redis, or of ioredis');
+}
+
+function underSentinel(options: SentinelOptions, keyPrefix: string): Driver {
+  const { name, nodeAddressMap: addressMap, nodeClientOptions = {}, sentinelClientOptions = {} } = options;
+  return sentinelDriver({
+    name,
+    keyPrefix,
+    seeds: options.sentinelRootNodes.map((address) => translate(addressMap, address)),
+    addressMap,
+    toSentinel: (address) => dial(sentinelClientOptions, address),
+    toServer: (address) => dial(nodeClientOptions, address),
+  });
 }
 
 function adapt(connection: LibraryClient, send: Client['send']): Client {
@@ -91,11 +169,8 @@ function adapt(connection: LibraryClient, send: Client['send']): Client {
 }
 
 function standalone(connection: Standalone): Client {
+  connection.unref();
   return adapt(connection, (_key, args) => connection.sendCommand(args));
-}
-
-function sentinel(connection: Sentinel): Client {
-  return adapt(connection, (_key, args) => connection.sendCommand(false, args));
 }
 
 function cluster(template: Cluster): Client {
@@ -110,6 +185,9 @@ function cluster(template: Cluster): Client {
     defaults: { ...defaults, socket: { ...defaults?.socket, signal: sockets.signal } },
   });
   const client = adapt(connection, (key, args) => connection.sendCommand(key, false, args));
+  connection.on('node-connect', () => {
+    for (const node of [...connection.masters, connection.pubSubNode]) node?.client?.unref();
+  });
   return {
     ...client,
     destroy() {

@@ -1,28 +1,33 @@
-import {
-  type Backend,
-  ignore,
-  type LogState,
-  type Roster,
-  type RosterRequest,
-  type Session,
-  type SyncReply,
-  type SyncRequest,
-  type TagId,
-  type TagTable,
+import type {
+  Backend,
+  LogState,
+  Roster,
+  RosterRequest,
+  Session,
+  SyncReply,
+  SyncRequest,
+  TagId,
+  TagTable,
 } from '../../core/port.js';
 import { Connection } from './connection.js';
 import type { Driver } from './driver.js';
+import { EndpointWitness } from './endpoint-witness.js';
 import { KeyNames } from './key-names.js';
-import { Majority } from './majority.js';
+import * as scripts from './log-scripts.js';
 import { RedisEntries } from './redis-entries.js';
+import { ReplicaWitness } from './replica-witness.js';
 import * as replies from './replies.js';
 import { runScript, type Script } from './run-script.js';
-import * as scripts from './scripts.js';
+import { SentinelWitness } from './sentinel-witness.js';
+import { Subscription } from './subscription.js';
+import type { Witness } from './witness.js';
 
 export interface BackendOptions {
   /** The size of the log's replication group, without its primary. */
   replicas?: number | undefined;
-  /** Fields in one generation of the tag table. Redis doubles a hash's table beyond a power of two. */
+  /** How long after a promotion a new connection may still reach the old primary. */
+  endpointLagMs?: number | undefined;
+  /** The most fields in one generation of the tag table. Redis doubles a hash's table beyond a power of two. */
   generationSize?: number;
   /** The records that are kept for members that have fallen behind. */
   logBytes?: number;
@@ -37,9 +42,8 @@ export class RedisBackend implements Backend {
   private readonly commands: Connection;
   /** `WAIT` blocks its connection, so with replicas the log has one of its own. */
   private readonly control: Connection;
-  private readonly messages: Connection;
-  private readonly majority: Majority | undefined;
-  private listening = false;
+  private readonly messages: Subscription;
+  private readonly witness: Witness;
 
   constructor(
     driver: Driver,
@@ -48,17 +52,11 @@ export class RedisBackend implements Backend {
   ) {
     const { clock, namespace, process } = session;
     this.names = new KeyNames(driver.keyPrefix, namespace);
-    const grouped = options.replicas === undefined ? driver.topology !== 'standalone' : options.replicas > 0;
-    this.majority = grouped ? new Majority(driver.topology, options.replicas) : undefined;
     this.commands = new Connection(driver, clock);
     this.entries = new RedisEntries(this.commands, this.names, process);
-    this.control = grouped ? new Connection(driver, clock) : this.commands;
-    this.messages = new Connection(driver, clock, (client) =>
-      client.subscribe([this.names.channel, this.names.inbox(process)], (text) => {
-        const message = replies.parseMessage(text);
-        if (message !== undefined) session.onMessage(message);
-      }),
-    );
+    this.control = new Connection(driver, clock);
+    this.messages = new Subscription(driver, this.names, session);
+    this.witness = witnessFor(driver, session, this.names.log[0], options);
   }
 
   async sync({ epoch, applied, settle, retire }: SyncRequest): Promise<SyncReply> {
@@ -70,8 +68,8 @@ export class RedisBackend implements Backend {
   async append(hard: readonly TagId[], soft: readonly TagId[], retire: boolean): Promise<Roster> {
     const { generationSize = 2 ** 20, logBytes = 2 ** 22 } = this.options;
     const shapes = [...hard, ...soft].filter((tag) => tag < 0).map((shape) => `${replies.familyField(shape)}${shape}`);
-    const room = generationSize - hard.length - soft.length;
-    const args = [hard.join(), soft.join(), shapes.join(), `${room}`, `${logBytes}`];
+    const limits = [hard.length + soft.length, generationSize, logBytes];
+    const args = [hard.join(), soft.join(), shapes.join(), ...limits.map(String)];
     const [state, members] = await this.onLog<[string[]]>(scripts.APPEND, retire ? '*' : '', args);
     return { ...state, members: members.map(replies.parseMember) };
   }
@@ -91,7 +89,7 @@ export class RedisBackend implements Backend {
 
   async leave(): Promise<void> {
     const [state] = this.names.log;
-    await this.control.use((client) => client.send(state, ['HDEL', state, `m:${this.session.process}`]));
+    await this.logConnection.use((client) => client.send(state, ['HDEL', state, `m:${this.session.process}`]));
   }
 
   async acknowledge(to: string, epoch: string, number: number): Promise<void> {
@@ -100,36 +98,47 @@ export class RedisBackend implements Backend {
   }
 
   shardOf(key?: string): string {
-    const cluster = this.commands.current?.cluster;
-    if (cluster === undefined) return '';
-    return cluster.shardOf(key === undefined ? this.names.log[0] : this.names.entry(key))?.address ?? '';
+    const connection = key === undefined ? this.logConnection : this.commands;
+    const cluster = connection.current?.cluster;
+    const address = cluster?.shardOf(key === undefined ? this.names.log[0] : this.names.entry(key))?.address ?? '';
+    // Each connection is judged alone, or answers on the log's would hide that the other has died in silence.
+    return connection === this.control ? `log ${address}` : address;
   }
 
   listen(): Promise<void> {
-    this.listening = true;
-    return this.messages.use(async () => {});
+    return this.messages.listen();
   }
 
   reconnect(): void {
-    for (const connection of new Set([this.commands, this.control, this.messages])) connection.replace();
+    for (const connection of [this.commands, this.control, this.messages]) connection.replace();
   }
 
   close(): void {
-    for (const connection of [this.commands, this.control, this.messages]) connection.close();
+    for (const part of [this.commands, this.control, this.messages, this.witness]) part.close();
+  }
+
+  private get logConnection(): Connection {
+    return this.witness.blocks ? this.control : this.commands;
   }
 
   /** `retire` is an epoch that must end, or `*` for whichever is current. */
   private onLog<Reply extends unknown[]>(script: Script, retire: string, args: string[]) {
     const { clock, fingerprint, process } = this.session;
     const { log, channel } = this.names;
-    return this.control.use(async (client): Promise<[LogState, ...Reply]> => {
-      const common = [fingerprint, process, channel, retire, clock.token()];
+    return this.logConnection.use(async (client): Promise<[LogState, ...Reply]> => {
+      const { kind, declared = '-', seen = 0, outwaited = '-' } = this.witness.terms();
+      const common = [fingerprint, process, channel, retire, clock.token(), `${kind} ${declared} ${seen} ${outwaited}`];
       const [text, ...rest] = (await runScript(client, script, log, common.concat(args))) as [string, ...Reply];
       const { state, replication } = replies.parseState(text);
       // A roster grants and confirms nothing that an append under the same epoch has not.
-      if (this.majority && script !== scripts.ROSTER) await this.majority.confirm(client, log[0], replication);
-      if (this.listening && !this.messages.current?.isAlive()) this.listen().catch(ignore);
+      if (script !== scripts.ROSTER) await this.witness.confirm(client, replication);
       return [state, ...rest];
     });
   }
+}
+
+function witnessFor(driver: Driver, { clock }: Session, logKey: string, options: BackendOptions): Witness {
+  if (driver.sentinels !== undefined) return new SentinelWitness(driver.sentinels, clock, logKey, options.replicas);
+  if (options.endpointLagMs !== undefined) return new EndpointWitness(driver, clock, logKey, options.endpointLagMs);
+  return new ReplicaWitness(logKey, options.replicas);
 }

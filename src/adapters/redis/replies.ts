@@ -1,4 +1,4 @@
-// The texts that the scripts write, read back.
+// The texts that the scripts and the servers write, read back.
 import {
   familyOf,
   type LogRecord,
@@ -17,14 +17,36 @@ export interface Replication {
   readonly online: number;
   /** The most replicas that the namespace has seen online at once. */
   readonly mostOnline: number;
+  /** It was the only replica of a primary that needed it, and has had none of its own since. */
+  readonly promoted: boolean;
+  /** Some process has known `replid` for longer than the endpoint can lag. */
+  readonly outwaited: boolean;
 }
 
 export function parseState(text: string): { state: LogState; replication: Replication } {
-  const [epoch, head, time, settled, replid, offset, online, mostOnline] = text.split(' ');
+  const [epoch, head, time, settled, replid, offset, online, mostOnline, promoted, outwaited] = text.split(' ');
   return {
     state: { epoch, head: Number(head), time: Number(time), settled: settled === '1' },
-    replication: { replid, offset: Number(offset), online: Number(online), mostOnline: Number(mostOnline) },
+    replication: {
+      replid,
+      offset: Number(offset),
+      online: Number(online),
+      mostOnline: Number(mostOnline),
+      promoted: promoted === '1',
+      outwaited: outwaited === '1',
+    },
   };
+}
+
+/** `info` has the section `replication`. A replica shows its primary's id, so that alone names no server. */
+export function isPrimary(info: string, replid: string): boolean {
+  return info.includes('role:master') && info.includes(`master_replid:${replid}`);
+}
+
+/** A reply in which names and values alternate. */
+export function parseFields(reply: unknown): Record<string, string> {
+  const list = reply as string[];
+  return Object.fromEntries(list.flatMap((name, i) => (i % 2 === 0 ? [[name, list[i + 1]]] : [])));
 }
 
 export function parseMember(text: string): MemberState {

@@ -1,3 +1,4 @@
+import { Redis } from 'ioredis';
 import { expect, test } from 'vitest';
 import { redisStore } from './index.js';
 
@@ -17,9 +18,12 @@ test.each([
   [{ url, timeout: 0 }, 'timeout must be'],
   [{ url, timeout: '1m' }, 'timeout must be'],
   [{ url, replicas: -1 }, 'replicas must be'],
+  [{ url, endpointLag: 'soon' }, 'endpointLag must be'],
+  [{ url, endpointLag: '30s', replicas: 1 }, 'without replicas'],
+  [{ client: new Redis({ name: 'main', sentinels: [{}], lazyConnect: true }), endpointLag: '30s' }, 'under Sentinel'],
   [{ url, onError: 'log' }, 'onError must be'],
   [{ url, timeOut: 5 }, 'Did you mean timeout?'],
-])('redisStore(%j) is refused, naming the cause and no password', (options, cause) => {
+])('bad options (%#) are refused, naming the cause and no password', (options, cause) => {
   const create = () => redisStore(options as never);
   expect(create).toThrow(expect.objectContaining({ code: 'SAFEHIT_INVALID_OPTION' }));
   expect(create).toThrow(cause);

@@ -23,7 +23,7 @@ export interface RedisClient {
 
 export type RedisStoreOptions = (
   | {
-      /** `redis://user:password@host:6379/0`, or `rediss://` for TLS. It needs the package `redis`. */
+      /** `redis://user:password@host:6379/0`, or `rediss://` for TLS: one server, or any node of a Cluster. It needs the package `redis`. */
       url: string;
       client?: never;
     }
@@ -37,8 +37,13 @@ export type RedisStoreOptions = (
   secret?: string;
   /** The deadline of each operation. Default `'500ms'`. */
   timeout?: Duration;
-  /** How many replicas the log's primary has. Default: 0 for a single server, else the most seen at once. */
+  /** How many replicas the log's primary has. Default: the most seen at once. */
   replicas?: number;
+  /**
+   * How long after a failover a new connection to the address may still reach the old primary. With it, a primary goes
+   * on without its replica, and a new primary is not used until this long has passed.
+   */
+  endpointLag?: Duration;
   /** Called once per outage, after a second of failures. Default: a process warning. */
   onError?: (error: SafehitError<'SAFEHIT_STORE_UNAVAILABLE'>) => void;
 };
@@ -55,11 +60,11 @@ export interface RedisStore extends Store {
   reconcile(): Promise<Reconciliation>;
 }
 
-const OPTIONS = ['url', 'client', 'secret', 'timeout', 'replicas', 'onError'];
+const OPTIONS = ['url', 'client', 'secret', 'timeout', 'replicas', 'endpointLag', 'onError'];
 const SHORTEST_SECRET = 16;
 
 /**
- * A tier that every process shares, through Redis 7 or later, or Valkey. Once `await invalidate(...)` resolves, no
+ * A tier that every process shares, through Redis 6 or later, or Valkey. Once `await invalidate(...)` resolves, no
  * process serves the old value.
  *
  * @example
@@ -71,13 +76,14 @@ export function redisStore(options: RedisStoreOptions): RedisStore {
   const secret = checkSecret(options);
   const timeoutMs = options.timeout === undefined ? undefined : checkTimeout(options.timeout);
   const replicas = options.replicas === undefined ? undefined : checkCount(options.replicas, 'redisStore: replicas', 0);
+  const endpointLagMs = checkEndpointLag(options, driver);
   const onError = checkType(options.onError, 'function', 'redisStore: onError') ?? warn;
   const onOutage = (cause: unknown): void => quietly(() => onError(unavailable(cause)));
   let tier: CoherentTier | undefined;
 
   return {
     connect(host) {
-      const open = (session: Session) => new RedisBackend(driver, session, { replicas });
+      const open = (session: Session) => new RedisBackend(driver, session, { replicas, endpointLagMs });
       tier = new CoherentTier(host, open, { secret, timeoutMs, onOutage });
       return tier;
     },
@@ -102,7 +108,7 @@ function driverFor({ url, client }: RedisStoreOptions): Driver {
   if (typeof client?.duplicate !== 'function') {
     throw invalidOption(
       'redisStore: client',
-      'a standalone, Sentinel or Cluster client of the package redis or ioredis',
+      'a standalone, Sentinel or Cluster client of the package redis (6 or later) or ioredis',
     );
   }
   return 'defineCommand' in client ? ioredisDriver(client) : nodeRedisDriver(client);
@@ -119,6 +125,16 @@ function checkTimeout(timeout: Duration): number {
   const timeoutMs = parseDuration(timeout, 'redisStore: timeout');
   if (timeoutMs > 0 && timeoutMs <= TRUST_MS) return timeoutMs;
   throw invalidOption('redisStore: timeout', `above 0 and at most ${TRUST_MS} ms, after which a renewal is of no use`);
+}
+
+function checkEndpointLag({ endpointLag, replicas }: RedisStoreOptions, driver: Driver): number | undefined {
+  if (endpointLag === undefined) return undefined;
+  const subject = 'redisStore: endpointLag';
+  if (driver.sentinels !== undefined) throw invalidOption(subject, 'left out under Sentinel, which names the primary');
+  if (replicas !== undefined) throw invalidOption(subject, 'given without replicas, whose place it takes');
+  const lagMs = parseDuration(endpointLag, subject);
+  if (Number.isFinite(lagMs)) return lagMs;
+  throw invalidOption(subject, 'finite');
 }
 
 function unavailable(cause: unknown): SafehitError<'SAFEHIT_STORE_UNAVAILABLE'> {

@@ -1,0 +1,64 @@
+import { ignore, type Session } from '../../core/port.js';
+import { SafehitError, type Timer } from '../../index.js';
+import { Connection } from './connection.js';
+import { type Client, type ClientFactory, isDenial } from './driver.js';
+import type { KeyNames } from './key-names.js';
+import { parseMessage } from './replies.js';
+
+const REVIVE_EVERY_MS = 500;
+
+/** One process's messages. Once started, it comes back by itself, and needs nothing of the log to do so. */
+export class Subscription {
+  private readonly connection: Connection;
+  private timer: Timer | undefined;
+  private closed = false;
+
+  constructor(
+    factory: ClientFactory,
+    private readonly names: KeyNames,
+    private readonly session: Session,
+  ) {
+    this.connection = new Connection(factory, session.clock, (client) => this.subscribe(client));
+  }
+
+  listen(): Promise<void> {
+    if (!this.closed) this.timer ??= this.session.clock.after(REVIVE_EVERY_MS, () => this.revive(), 'background');
+    return this.connection.use(async () => {});
+  }
+
+  replace(): void {
+    this.connection.replace();
+  }
+
+  close(): void {
+    this.closed = true;
+    this.timer?.cancel();
+    this.connection.close();
+  }
+
+  private revive(): void {
+    this.timer = undefined;
+    this.listen().catch(ignore);
+  }
+
+  private async subscribe(client: Client): Promise<void> {
+    const { channel, channelPattern } = this.names;
+    const inbox = this.names.inbox(this.session.process);
+    try {
+      // Scripts pass over a PUBLISH that is denied, so only this one would show it.
+      await client.send(inbox, ['PUBLISH', inbox, '']);
+      await client.subscribe([channel, inbox], (text) => {
+        const message = parseMessage(text);
+        if (message !== undefined) this.session.onMessage(message);
+      });
+    } catch (cause) {
+      if (!isDenial(cause)) throw cause;
+      throw new SafehitError(
+        'SAFEHIT_STORE_UNAVAILABLE',
+        'Redis denies Pub/Sub, so processes learn of invalidations and finished loads late. Allow PUBLISH and ' +
+          `SUBSCRIBE on the channels ${channelPattern}. The server said: ${cause.message}`,
+        { cause },
+      );
+    }
+  }
+}

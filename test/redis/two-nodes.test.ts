@@ -1,0 +1,210 @@
+import { Redis } from 'ioredis';
+import { createSentinel } from 'redis';
+import { describe, expect, type TestContext, test } from 'vitest';
+import { type RedisServer, until } from '../servers/redis.js';
+import { type SentinelGroup, startReplicated, startSentinel } from '../servers/redis-fleets.js';
+import { startRelay } from '../servers/redis-relay.js';
+import { createNode, DOC, logKey, type Node, Origin } from './fleet.fixture.js';
+
+/** A primary and its only replica behind one address. */
+async function startEndpoint(context: TestContext, store: object = {}) {
+  const [primary, replica] = await startReplicated(1);
+  const endpoint = await startRelay(primary.port);
+  context.onTestFinished(async () => void (await Promise.all([endpoint.stop(), primary.stop(), replica.stop()])));
+  const origin = new Origin();
+  const join = (own: object = {}) => createNode(context, origin, { store: { url: endpoint.url, ...store, ...own } });
+  const promote = (server: RedisServer) => server.command('REPLICAOF', 'NO', 'ONE');
+  return { primary, replica, endpoint, origin, join, promote };
+}
+
+/** Changes the origin, and expects that no node serves the old value once `writer` has had that confirmed. */
+async function expectSafe(origin: Origin, writer: Node, ...readers: Node[]): Promise<void> {
+  origin.version++;
+  await until('a confirmed invalidation', () => writer.docs.invalidate(DOC));
+  for (const node of [writer, ...readers]) expect(await node.version()).toBe(origin.version);
+}
+
+const refusal = (node: Node) => expect(node.docs.invalidate(DOC)).rejects;
+
+describe.concurrent('behind one endpoint', () => {
+  test('the promoted replica goes on alone, and the old primary is shut out', async (context) => {
+    const { primary, replica, endpoint, origin, join, promote } = await startEndpoint(context);
+    // Its connections stay with the old primary, however often it makes new ones.
+    const loyal = join({ url: primary.url });
+    const follower = join();
+    await Promise.all([loyal.warm(), follower.warm()]);
+    await promote(replica);
+    endpoint.retarget(replica.port);
+
+    const writer = join();
+    for (let round = 0; round < 5; round++) await expectSafe(origin, writer, loyal, follower);
+    await refusal(loyal).toThrow(/endpointLag, or keep the log in PostgreSQL.*the option replicas/);
+    await follower.warm();
+    await expectSafe(origin, follower, writer);
+  });
+
+  test('the promoted replica needs a replica again once it has had one', async (context) => {
+    const { primary, replica, origin, join, promote } = await startEndpoint(context);
+    await join().warm();
+    await promote(replica);
+    const loyal = join({ url: replica.url });
+    await loyal.warm();
+    await primary.command('REPLICAOF', '127.0.0.1', `${replica.port}`);
+    await until('the old primary to follow', async () => {
+      const [server, alone] = await primary.command<string[]>('HMGET', logKey('state'), 'server', 'alone');
+      return alone === null && (await replica.command<string>('INFO', 'server')).includes(server);
+    });
+    await promote(primary);
+    await expectSafe(origin, join({ url: primary.url }), loyal);
+    await refusal(loyal).toThrow('may have been deposed');
+  });
+
+  test('a primary that restarts from its snapshot is not taken for a promoted replica', async (context) => {
+    const { primary, replica, origin, join, promote } = await startEndpoint(context);
+    const loyal = join();
+    await loyal.warm();
+    await primary.command('SAVE');
+    await promote(replica);
+    await primary.restart();
+    await expectSafe(origin, join({ url: replica.url }), loyal);
+    await refusal(join()).toThrow('may have been deposed');
+  });
+
+  test('a flush does not make the fleet forget the replica', async (context) => {
+    const { primary, replica, join } = await startEndpoint(context);
+    await join().warm();
+    await replica.kill();
+    await primary.command('FLUSHALL');
+    await until('the new epoch', () => primary.command('EXISTS', logKey('state')));
+    await refusal(join()).toThrow('may have been deposed');
+  });
+
+  test('with endpointLag, the primary goes on without its replica', async (context) => {
+    const { replica, origin, join } = await startEndpoint(context, { endpointLag: '500ms' });
+    const [writer, reader] = [join(), join()];
+    await reader.warm();
+    await replica.kill();
+    await expectSafe(origin, writer, reader);
+    // Another process has already waited, so a new one need not.
+    const late = join();
+    expect(await late.docs.invalidate(DOC)).toMatchObject({ confirmed: true });
+    expect(late.status().counters.failures).toBe(0);
+    await reader.warm();
+  });
+
+  test('with endpointLag, a new primary waits until nobody can reach the old one', async (context) => {
+    const { primary, replica, endpoint, origin, join, promote } = await startEndpoint(context, { endpointLag: '3s' });
+    const reader = join();
+    await reader.warm();
+    await promote(replica);
+    // For the reader, the address moves as late as the option allows.
+    const moving = setTimeout(() => endpoint.retarget(replica.port), 3000);
+    context.onTestFinished(() => clearTimeout(moving));
+    const writer = join({ url: replica.url });
+    await refusal(writer).toThrow('This primary is new');
+    for (let round = 0; round < 5; round++) await expectSafe(origin, writer, reader);
+    await until('the reader to move', () => reader.status().counters.epochs === 2);
+    await reader.warm();
+    expect(await primary.command('INFO', 'replication')).toContain('role:master');
+  });
+
+  test('a process with another witness is refused, until the first has gone unused', async (context) => {
+    const { primary, join } = await startEndpoint(context);
+    const [first, same] = [join(), join({ replicas: 1 })];
+    await Promise.all([first.warm(), same.warm()]);
+    const [trusting, lagging] = [join({ replicas: 0 }), join({ endpointLag: '30s' })];
+    await Promise.all([
+      refusal(trusting).toThrow('replicas=1, where this process has replicas=0'),
+      refusal(lagging).toThrow('replicas=1, where this process has endpointLag=30000ms'),
+    ]);
+    await Promise.all([first, same, lagging].map((node) => node.cache.close()));
+    const epoch = await primary.command('HGET', logKey('state'), 'epoch');
+    await primary.command('HSET', logKey('state'), 'witness', `replicas - ${Date.now() - 10_000}`);
+    await trusting.warm();
+    expect(await primary.command('HGET', logKey('state'), 'epoch')).not.toBe(epoch);
+  });
+});
+
+/** Only this user may ask the Sentinels who they are, so the witness must have the client's credentials. */
+const SENTINEL_USERS = [
+  'user default on nopass ~* &* +@all -sentinel|myid',
+  'user app on >password &* +@connection +subscribe +sentinel|master +sentinel|sentinels +sentinel|myid ' +
+    '+sentinel|get-master-addr-by-name',
+];
+
+const CLIENTS = {
+  redis: ({ name, sentinels }: Pick<SentinelGroup, 'name' | 'sentinels'>) =>
+    createSentinel({
+      name,
+      sentinelRootNodes: [...sentinels],
+      sentinelClientOptions: { username: 'app', password: 'password' },
+    }),
+  ioredis: ({ name, sentinels }: Pick<SentinelGroup, 'name' | 'sentinels'>) =>
+    new Redis({
+      name,
+      sentinels: [...sentinels],
+      sentinelUsername: 'app',
+      sentinelPassword: 'password',
+      lazyConnect: true,
+    }),
+};
+
+/** One node for each library. */
+async function startWatched(context: TestContext, sentinels = 3) {
+  const group = await startSentinel(1, sentinels, SENTINEL_USERS);
+  context.onTestFinished(() => group.stop());
+  const origin = new Origin();
+  const join = (store: object) => createNode(context, origin, { store });
+  const [a, b] = Object.values(CLIENTS).map((make) => join({ client: make(group) }));
+  await Promise.all([a.warm(), b.warm()]);
+  return { group, origin, join, a, b };
+}
+
+describe.concurrent('under Sentinel with one replica', () => {
+  test.for([
+    ['primary', 0],
+    ['replica', 1],
+  ] as const)('the cache goes on when the %s dies', async ([, index], context) => {
+    const { group, origin, a, b } = await startWatched(context);
+    await group.servers[index].kill();
+    await expectSafe(origin, a, b);
+    await Promise.all([a.warm(), b.warm()]);
+    await expectSafe(origin, b, a);
+  });
+
+  test('a minority of the Sentinels is no witness, under however many names', async (context) => {
+    const { group, origin, join, a, b } = await startWatched(context);
+    const alias = await startRelay(group.sentinels[0].port);
+    context.onTestFinished(() => alias.stop());
+    const sentinels = [...group.sentinels, { host: '127.0.0.1', port: alias.port }];
+    const twice = join({ client: CLIENTS.redis({ name: group.name, sentinels }) });
+    group.servers[1].signal('SIGSTOP');
+    await group.sentinelServers[2].kill();
+    await expectSafe(origin, twice, a, b);
+    await group.sentinelServers[1].kill();
+    await Promise.all([a, b, twice].map((node) => refusal(node).toThrow('no majority of three or more Sentinels')));
+  });
+
+  test('a process that can reach only the deposed primary is shut out', async (context) => {
+    const { group, origin, join, a } = await startWatched(context);
+    const [deposed, promoted] = group.servers;
+    const client = CLIENTS.ioredis(group).duplicate({
+      natMap: { [`127.0.0.1:${promoted.port}`]: { host: '127.0.0.1', port: deposed.port } },
+    });
+    const loyal = join({ client });
+    await loyal.warm();
+    // Sentinel cannot make it a replica, as if it were cut off.
+    await deposed.command('ACL', 'SETUSER', 'default', '-slaveof', '-replicaof');
+    await group.failover();
+    await until('the new primary', () => a.status().counters.epochs === 2);
+    await expectSafe(origin, a, loyal);
+    await refusal(loyal).toThrow('may have been deposed');
+  });
+
+  test('one Sentinel is no witness, and a process that bypasses Sentinel is refused', async (context) => {
+    const { group, join, a } = await startWatched(context, 1);
+    await refusal(join({ url: group.servers[0].url })).toThrow('Sentinels and one replica, where this process has');
+    await group.servers[1].kill();
+    await refusal(a).toThrow('Run three Sentinels');
+  });
+});
