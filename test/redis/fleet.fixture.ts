@@ -1,6 +1,7 @@
 import type { TestContext } from 'vitest';
 import { redisStore } from '../../src/adapters/redis/index.js';
 import { createCache } from '../../src/index.js';
+import type { Build } from '../released/build.fixture.js';
 import { type RedisOptions, startRedis, until } from '../servers/redis.js';
 import { startRelay } from '../servers/redis-relay.js';
 
@@ -36,14 +37,17 @@ export interface NodeOptions {
   store?: object;
   cache?: object;
   definition?: object;
+  /** Another version of safehit. */
+  build?: Build;
 }
 
 /** One process of a service, in effect: a cache with connections of its own, and one definition. */
 export function createNode(context: TestContext, origin: Origin, options: NodeOptions) {
+  const { build = { createCache, redisStore } } = options;
   const errors: Error[] = [];
   // The long deadline is for a busy machine. Tests of a server that hangs set their own.
-  const store = redisStore({ timeout: 1800, onError: (error) => errors.push(error), ...options.store } as never);
-  const cache = createCache({ store, ...options.cache });
+  const store = build.redisStore({ timeout: 1800, onError: (error) => errors.push(error), ...options.store } as never);
+  const cache = build.createCache({ store, ...options.cache });
   context.onTestFinished(() => cache.close());
   const docs = cache.define({
     name: 'doc',

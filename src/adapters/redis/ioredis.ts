@@ -42,7 +42,7 @@ interface Cluster extends LibraryClient {
 }
 
 /** A hung server never answers a polite close, and waiting for that would keep the process alive. */
-const PER_NODE = { keyPrefix: '', disconnectTimeout: 1 };
+const PER_NODE = { keyPrefix: '', disconnectTimeout: 1, protocol: 2 };
 const OVERRIDES = { ...PER_NODE, lazyConnect: true, enableAutoPipelining: false, stringNumbers: false };
 
 export function ioredisDriver(template: object): Driver {
