@@ -54,6 +54,7 @@ export { type Parts, toPart } from './model/part.js';
 export { type Args, SCOPE_FIELDS } from './model/schema.js';
 export {
   checkTags,
+  EVERYTHING,
   familyOf,
   type InvalidationMode,
   impliedTag,

@@ -2,7 +2,7 @@ import { checkOptionNames } from './check.js';
 import { SafehitError } from './errors.js';
 import { type Part, type Parts, wideText } from './part.js';
 import { isScopeId, SCOPE_ID_RULE, type Schema, type ScopeId } from './schema.js';
-import { checkTags, impliedTag, MAX_TAGS_PER_INVALIDATION, shapeTag } from './tags.js';
+import { checkTags, EVERYTHING, impliedTag, MAX_TAGS_PER_INVALIDATION, shapeTag } from './tags.js';
 import { invalidOption } from './units.js';
 
 /** The tags that a definition's entries have without asking, as text. None of them depends on the version. */
@@ -31,7 +31,7 @@ export class ImpliedTags {
 
   /** What all entries of one tenant have in common. */
   partition(tenant: Part): string[] {
-    const tags = [impliedTag('definition', [this.schema.name]), this.shape];
+    const tags = [impliedTag('definition', [this.schema.name]), this.shape, EVERYTHING];
     if (tenant !== undefined) tags.push(impliedTag('tenant', [wideText(tenant)]), this.definitionIn(tenant));
     return tags;
   }

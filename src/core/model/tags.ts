@@ -20,6 +20,8 @@ export const NO_TAGS: readonly TagId[] = [];
 /** Implied tags are text too, so that an outbox row can carry them. They spell out a key, so they may be longer. */
 const IMPLIED = 'safehit:';
 const SHAPE = `${IMPLIED}shape:`;
+/** Every entry has it. It is for a writer that cannot tell which tags it has touched. */
+export const EVERYTHING = `${IMPLIED}all`;
 const MAX_IMPLIED_LENGTH = 2 ** 17;
 
 export function impliedTag(kind: 'definition' | 'tenant' | 'principal' | 'resource', names: readonly string[]): string {
