@@ -1,7 +1,8 @@
 import { execFileSync } from 'node:child_process';
+import { randomBytes } from 'node:crypto';
 import { once } from 'node:events';
 import { readFileSync } from 'node:fs';
-import { createServer } from 'node:http';
+import { createServer, type RequestListener } from 'node:http';
 import * as https from 'node:https';
 import { join } from 'node:path';
 import { expect, onTestFinished, test } from 'vitest';
@@ -40,7 +41,7 @@ test('a request that outlasts the drain is cut', async () => {
   expect(await Promise.all([pending, once(child, 'exit')])).toEqual(['cut', [0, null]]);
 });
 
-test('an https origin is asked by its own name, and only if its certificate is trusted', async () => {
+function certificate() {
   const folder = scratchFolder();
   const [cert, key] = [join(folder, 'cert.pem'), join(folder, 'key.pem')];
   const order = 'req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=test -addext'.split(' ');
@@ -49,6 +50,11 @@ test('an https origin is asked by its own name, and only if its certificate is t
     [...order, 'subjectAltName=DNS:localhost', '-out', cert, '-keyout', key],
     { stdio: 'ignore' },
   );
+  return { cert, key };
+}
+
+test('an https origin is asked by its own name, and only if its certificate is trusted', async () => {
+  const { cert, key } = certificate();
   const server = https.createServer({ cert: readFileSync(cert), key: readFileSync(key) }, (req, res) =>
     res.writeHead(200, SHARED).end(`${req.socket.servername} ${req.headers.host} ${req.headers['x-forwarded-host']}`),
   );
@@ -65,6 +71,52 @@ test('an https origin is asked by its own name, and only if its certificate is t
   expect((await get(wary.url)).status).toBe(502);
 });
 
+test.each(['http', 'https'])('many clients that stall on an %s origin each get their own bytes', async (scheme) => {
+  const { cert, key } = certificate();
+  const noise = randomBytes(2 ** 19);
+  const gate = latch();
+  const handler: RequestListener = ({ url }, res) => {
+    res.write(noise.subarray(Number(url.slice(1))));
+    gate.then(() => res.end());
+  };
+  const tls = { cert: readFileSync(cert), key: readFileSync(key) };
+  const { port } = new URL(await listen(scheme === 'http' ? createServer(handler) : https.createServer(tls, handler)));
+  const { url } = await run(['--origin', `${scheme}://localhost:${port}`], { NODE_EXTRA_CA_CERTS: cert });
+  const stalled = await Promise.all(Array.from({ length: 80 }, (_, i) => open(`${url}/${i}`)));
+  gate.open();
+  const answers = await Promise.all(stalled.map(finish));
+  expect(answers.filter(({ bytes }, i) => !bytes.equals(noise.subarray(i)))).toHaveLength(0);
+});
+
+test('two services with one origin address share no response; serveDisconnected outlasts the store', async () => {
+  const redis = await startRedis();
+  onTestFinished(() => redis.stop());
+  let count = 0;
+  const origin = await listen(createServer((_, res) => res.writeHead(200, SHARED).end(`${++count}`)));
+  const common = ['--origin', origin, '--redis', redis.url, '--admin-port', '0'];
+  const own = [[], [], ['--name', 'shop'], ['--name', 'blog', '--serve-disconnected', '1m']];
+  const proxies = await Promise.all(own.map((flags) => run([...common, ...flags])));
+  const host = { host: 'internal' };
+  const isHit = async ({ url }) => (await get(`${url}/config`, host)).cacheStatus.includes('; hit');
+  const bodies = new Set();
+  for (const proxy of proxies) {
+    await until(() => isHit(proxy));
+    bodies.add((await get(`${proxy.url}/config`, host)).text);
+  }
+  expect(bodies.size).toBe(4);
+
+  await redis.stop();
+  const [, , strict, lenient] = proxies;
+  for (const { admin } of [strict, lenient]) {
+    await until(async () => /^safehit_lease_held.* 0$/m.test((await get(`${admin}/metrics`)).text));
+  }
+  expect([await isHit(strict), await isHit(lenient), (await get(`${strict.admin}/readyz`)).status]).toEqual([
+    false,
+    true,
+    200,
+  ]);
+});
+
 test('two proxies on one Redis share responses, variants, writes and purges', async () => {
   const redis = await startRedis();
   onTestFinished(() => redis.stop());
@@ -77,7 +129,7 @@ test('two proxies on one Redis share responses, variants, writes and purges', as
   );
   const token = 'a-token-for-this-test';
   const [a, b] = await Promise.all(
-    [1, 2].map(() => run(['--origin', origin, '--redis', redis.url], { SAFEHIT_PURGE_TOKEN: token })),
+    [1, 2].map(() => run(['--origin', origin, '--redis', redis.url, '--name', 'shop'], { SAFEHIT_PURGE_TOKEN: token })),
   );
   const host = { host: 'shop.example' };
   const read = async ({ url }, service = 'x') => [...(await get(url, { ...host, service })).bytes];

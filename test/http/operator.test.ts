@@ -163,6 +163,15 @@ test.each([
   [`${ORIGIN}purgeToken: "secret`, 'not valid YAML'],
   [`${ORIGIN}purgeToken: *secret`, 'Put quotes around'],
   [`${ORIGIN}drain: 1s`, 'line 2: drain is also given as --drain'],
+  [`${ORIGIN}maxTransit: 1MB`, 'must be at least --max-body'],
+  [`${ORIGIN}rules:\n  path: /a`, 'line 3: rules must be a list'],
+  [`${ORIGIN}rules:\n- path: /a\n  bypas: true`, 'line 4: rules[0].bypas is unknown'],
+  [`${ORIGIN}rules:\n- path: /a\n  bypass:`, 'rules[0].bypass must be true or false'],
+  [`${ORIGIN}rules:\n- path: /a/*`, 'line 3: rules[0].path must be a prefix'],
+  [`${ORIGIN}rules:\n- bypass: true`, 'line 3: rules[0].path must be a prefix'],
+  [`${ORIGIN}rules:\n- path: /a\n- path: /a`, 'line 4: rules[1].path is also that of an earlier rule'],
+  [`${ORIGIN}rules:\n- path: /a\n  defaultTtl: 60`, 'defaultTtl must be a duration with its unit'],
+  [`${ORIGIN}rules:\n- path: /a\n  ignoreQuery: utm_*`, 'line 3: rules[0]: ignoreQuery must be an array'],
   [Buffer.from(`\ufeff${ORIGIN}`, 'utf16le'), 'save it as UTF-8'],
 ])('the file %j is refused with its cause', (content, cause) => {
   const reading = () => configFrom(content, '--drain', '2s');

@@ -4,7 +4,7 @@ import { connect } from 'node:net';
 import { text } from 'node:stream/consumers';
 import { expect, test } from 'vitest';
 import { createCache } from '../../src/index.js';
-import { finish, listen, open, SHARED, startProxy, until } from './ways.fixture.js';
+import { finish, latch, listen, open, SHARED, startProxy, until } from './ways.fixture.js';
 
 const get = async (url: string, headers = {}) => finish(await open(url, headers));
 const echo: RequestListener = (req, res) =>
@@ -179,4 +179,22 @@ test('purging is off without a token, and needs the token when on', async () => 
     expect(await (await purge(url, order)).json()).toMatchObject({ confirmed: true });
     expect((await get(url)).text).toBe(`${4 + index}`);
   }
+});
+
+test('misses beyond the limit wait for the origin', async () => {
+  const gate = latch();
+  let visits = 0;
+  const { url, cache } = await proxied(
+    (req, res) => {
+      visits++;
+      gate.then(() => res.writeHead(200, SHARED).end(req.url));
+    },
+    { maxLoads: 2 },
+  );
+  const paths = ['/1', '/2', '/3', '/4', '/5'];
+  const answers = Promise.all(paths.map((path) => get(url + path)));
+  await until(() => cache.stats().loadsQueued === 3 && visits >= 2);
+  expect(visits).toBe(2);
+  gate.open();
+  expect((await answers).map((answer) => answer.text)).toEqual(paths);
 });

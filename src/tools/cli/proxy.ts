@@ -7,7 +7,7 @@ import { ProxyService } from './proxy/service.js';
 
 export function configure(command: Command): void {
   command
-    .option('--config <file>', 'settings, as YAML or JSON; read again on SIGHUP')
+    .option('--config <file>', 'settings and rules by path, as YAML or JSON; read again on SIGHUP')
     .option('--check', 'check the flags and the file, and exit');
   addSettings(command);
   command.action(async ({ check }: { check?: true }) => {
@@ -34,6 +34,9 @@ async function run(first: Config, read: () => Config): Promise<void> {
   try {
     const { proxy, admin } = await service.start();
     say(`Caching ${first.origin} at ${proxy}${admin === undefined ? '' : `\nHealth and metrics at ${admin}`}`);
+    if (cache.stats().store !== undefined && first.name === undefined) {
+      say('Purges are shared through the store. To share responses too, give the proxies of this service one --name.');
+    }
     await stopping;
     say('Draining.');
   } finally {

@@ -3,7 +3,6 @@ import type { IncomingMessage } from 'node:http';
 import { json } from 'node:stream/consumers';
 import { z } from 'zod';
 import type { Cache } from '../../../index.js';
-import { urlTag } from '../definition-headers.js';
 import { generated, type Message } from '../rules/answers.js';
 import { digest, type Fields } from '../rules/fields.js';
 
@@ -18,8 +17,19 @@ const Order = z.strictObject({
   soft: z.boolean().default(false),
 });
 
-/** Answers 200 only when every process has dropped the responses. `everything` is a tag that all of them carry. */
-export async function purge(req: IncomingMessage, token: string, cache: Cache, everything: string): Promise<Message> {
+export interface PurgeTags {
+  /** Every response of the proxy carries it. */
+  readonly everything: string;
+  ofUrl(url: string): string[];
+}
+
+/** Answers 200 only when every process has dropped the responses. */
+export async function purge(
+  req: IncomingMessage,
+  token: string,
+  cache: Cache,
+  { everything, ofUrl }: PurgeTags,
+): Promise<Message> {
   const given = /^Bearer (.+)$/i.exec(req.headers.authorization ?? '')?.[1] ?? '';
   if (!timingSafeEqual(Buffer.from(digest(given)), Buffer.from(digest(token)))) {
     return refusal(401, 'Send the purge token as "Authorization: Bearer TOKEN".', { 'www-authenticate': 'Bearer' });
@@ -34,7 +44,7 @@ export async function purge(req: IncomingMessage, token: string, cache: Cache, e
   if (tags.length + urls.length === 0 && !all) return refusal(400, USAGE);
   try {
     const receipt = await cache.invalidate(
-      { tags: [...tags, ...urls.map(urlTag), ...(all ? [everything] : [])] },
+      { tags: [...tags, ...urls.flatMap(ofUrl), ...(all ? [everything] : [])] },
       { soft },
     );
     return generated(200, '', { 'content-type': 'application/json' }, JSON.stringify(receipt));

@@ -13,7 +13,7 @@ export type ProxyDecision =
   | 'pass'
   /** Never looked up. */
   | 'bypass'
-  /** The origin gave no response. */
+  /** The origin gave no response, or too many requests were waiting for it. */
   | 'error'
   /** Answered without the cache or the origin: a purge, or a request that is refused. */
   | 'local'
@@ -36,6 +36,8 @@ export interface Report {
 
 /** The status by which nginx's logs say that the client left first. */
 const CLIENT_CLOSED = 499;
+/** Reasons for not storing a response that could be stored the next time. */
+const MISHAPS = new Set(['transit-budget', 'too-slow', 'not-admitted', 'invalidated', 'fenced', 'lease-lapsed']);
 
 /** Gathers the report of a request that is not over at once, and hands it in when the response has closed. */
 export class PendingReport {
@@ -43,14 +45,14 @@ export class PendingReport {
   private bytes = 0;
   private verdict: Pick<Report, 'decision' | 'detail'> = { decision: 'aborted' };
 
-  constructor(res: ServerResponse, onReport: (report: Report) => void) {
+  constructor(res: ServerResponse, onReport: (report: Report) => void, key: string | undefined) {
     const { req } = res;
     // A closed socket no longer knows its peer.
     const address = req.socket.remoteAddress;
     const began = performance.now();
     res.once('close', () => {
       const { status, bytes, verdict } = this;
-      onReport({ req, address, status, bytes, ...verdict, durationMs: performance.now() - began });
+      onReport({ req, address, status, bytes, ...verdict, key, durationMs: performance.now() - began });
     });
   }
 
@@ -73,12 +75,14 @@ function verdictOf(cacheStatus: string | undefined): Pick<Report, 'decision' | '
 
 function decisionOf(said: ReadonlyMap<string, string>): ProxyDecision {
   const fwd = said.get('fwd');
+  const detail = said.get('detail');
   if (said.has('hit')) return Number(said.get('ttl')) > 0 ? 'hit' : 'stale';
+  if (detail === 'overloaded') return 'error';
   if (fwd === undefined) return 'local';
-  if (said.get('detail') === 'stale-if-error') return 'stale';
+  if (detail === 'stale-if-error') return 'stale';
   if (said.has('collapsed')) return 'collapsed';
   if (fwd === 'bypass' || fwd === 'method') return 'bypass';
   // A request that went past the store has no `fwd-status`.
-  if (said.has('detail') || !said.has('fwd-status')) return 'pass';
+  if (!said.has('fwd-status') || (detail !== undefined && !MISHAPS.has(detail))) return 'pass';
   return said.get('fwd-status') === '304' ? 'revalidated' : 'miss';
 }

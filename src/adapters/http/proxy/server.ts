@@ -4,24 +4,24 @@ import type { AddressInfo, Socket } from 'node:net';
 import { cacheHandle, cacheStatus, impliedTag } from '../../../core/port.js';
 import type { Cache } from '../../../index.js';
 import { discard } from '../body.js';
-import { requestOf, send } from '../node/messages.js';
-import { PUBLIC } from '../options.js';
+import { send } from '../node/messages.js';
 import type { Origin } from '../origin.js';
 import { ResponseCache } from '../response-cache.js';
 import { generated, type Message } from '../rules/answers.js';
 import { digest } from '../rules/fields.js';
-import { CacheRequest, isSafe } from '../rules/request.js';
+import { isSafe } from '../rules/request.js';
 import { applyChanges, type FieldChanges } from '../rules/validation.js';
+import { HIGH_WATER_MARK } from './connections.js';
 import { claimsAddress, forwardedFields } from './forwarding.js';
 import { PURGE_PATH, purge } from './purge-endpoint.js';
 import { PendingReport, type ProxyDecision, type Report } from './report.js';
+import { type Route, type RouteSettings, Routes } from './routes.js';
 import { declineUpgrade, tunnel, type Upgrade, wantsTunnel } from './tunnel.js';
 import { type Outbound, tooLarge, Upstream } from './upstream.js';
 
 /** What may change while the proxy runs. */
-export interface LiveSettings {
+export interface LiveSettings extends RouteSettings {
   readonly maxUploadBytes: number;
-  readonly trustProxy: boolean;
   readonly purgeToken: string | undefined;
 }
 
@@ -30,6 +30,9 @@ export interface ProxySettings extends LiveSettings {
   /** The longest silence of the origin, and of a client. */
   readonly timeoutMs: number;
   readonly maxBodyBytes: number;
+  readonly maxTransitBytes?: number;
+  readonly maxLoads?: number;
+  readonly serveDisconnectedMs?: number;
   /** Told why a request got a 502 or 504. */
   readonly onError: (error: unknown) => void;
   /** Told of each request when it is over. */
@@ -47,12 +50,14 @@ export class ProxyServer {
   private readonly responses: ResponseCache;
   private readonly upstream: Upstream;
   private readonly tunnels = new Set<Socket>();
+  private routes: Routes;
 
   constructor(
     private readonly cache: Cache,
     private settings: ProxySettings,
   ) {
-    const { origin, timeoutMs, maxBodyBytes } = settings;
+    const { origin, timeoutMs, maxBodyBytes, maxTransitBytes, maxLoads } = settings;
+    this.routes = new Routes(settings);
     // Proxies for different origins may share a Redis.
     this.name = `http.proxy.${digest(origin.origin).slice(0, 12)}`;
     // The origin's timeout comes first, so that all waiters share it.
@@ -63,12 +68,26 @@ export class ProxyServer {
       scope: 'public',
       maxBodyBytes,
       fillTimeoutMs,
+      maxTransitBytes,
+      maxLoads,
+      serveDisconnected: settings.serveDisconnectedMs,
+      // Nothing but a name can tell a replica from another service whose origin has the same address.
+      shared: settings.name !== undefined,
     });
     this.upstream = new Upstream(origin, timeoutMs);
     // Node 26 reads an upgrade's body itself, so it must be told beforehand. Node 20 does not ask: see `upgrade`.
-    const options = { keepAliveTimeout: KEEP_ALIVE_MS, shouldUpgradeCallback: wantsTunnel };
+    const options = {
+      keepAliveTimeout: KEEP_ALIVE_MS,
+      highWaterMark: HIGH_WATER_MARK,
+      shouldUpgradeCallback: wantsTunnel,
+    };
     this.server = createServer(options, (req, res) => this.handle(req, res));
     this.server.on('upgrade', (req, socket, early) => this.upgrade({ req, socket: socket as Socket, early }));
+  }
+
+  /** What bodies on their way take of their budget. */
+  get transitBytes(): number {
+    return this.responses.transit.bytes;
   }
 
   async listen(port: number, host: string): Promise<AddressInfo> {
@@ -78,7 +97,9 @@ export class ProxyServer {
 
   /** Requests that have begun end under the settings that they began with. */
   reconfigure(settings: LiveSettings): void {
-    this.settings = { ...this.settings, ...settings };
+    const next = { ...this.settings, ...settings };
+    this.routes = new Routes(next);
+    this.settings = next;
   }
 
   /** Takes no new connections, and cuts those that are still busy after `graceMs`. */
@@ -111,36 +132,49 @@ export class ProxyServer {
     const target = req.url ?? '';
     if (!this.server.listening) res.shouldKeepAlive = false;
     if (purgeToken !== undefined && target === PURGE_PATH) {
-      this.answer(res, purge(req, purgeToken, this.cache, impliedTag('definition', [this.name])));
+      const everything = impliedTag('definition', [this.name]);
+      this.answer(res, purge(req, purgeToken, this.cache, { everything, ofUrl: (url) => this.routes.tagsOf(url) }));
       return;
     }
-    const hit = !trustProxy && claimsAddress(req) ? undefined : this.responses.hit(requestOf(req, target, PUBLIC));
-    if (hit !== undefined) this.sendHit(req, res, hit);
-    else this.answer(res, this.forward(req, res, target));
+    const route = this.routes.routeFor(target, req.headers);
+    const request = route.request(req.method ?? 'GET', target, req.headers);
+    const key = request.target === target ? undefined : request.target;
+    const hit = route.bypass || (!trustProxy && claimsAddress(req)) ? undefined : this.responses.hit(request);
+    if (hit !== undefined) this.sendHit(req, res, hit, key);
+    else this.answer(res, this.forward(req, res, route), key);
   }
 
-  private sendHit(req: IncomingMessage, res: ServerResponse, hit: Message): void {
+  private sendHit(req: IncomingMessage, res: ServerResponse, hit: Message, key: string | undefined): void {
     const { onReport } = this.settings;
     send(res, hit);
     if (onReport === undefined) return;
     if (res.writableLength > 0) {
-      new PendingReport(res, onReport).sent(hit, 'hit');
+      new PendingReport(res, onReport, key).sent(hit, 'hit');
       return;
     }
-    const bytes = (hit.body as Uint8Array).length;
-    onReport({ req, address: req.socket.remoteAddress, status: hit.status, bytes, decision: 'hit', durationMs: 0 });
+    const { status, body } = hit as Message & { body: Uint8Array };
+    onReport({
+      req,
+      address: req.socket.remoteAddress,
+      status,
+      bytes: body.length,
+      decision: 'hit',
+      key,
+      durationMs: 0,
+    });
   }
 
-  private async forward(req: IncomingMessage, res: ServerResponse, target: string): Promise<Message> {
+  private async forward(req: IncomingMessage, res: ServerResponse, route: Route): Promise<Message> {
     const { trustProxy, maxUploadBytes } = this.settings;
-    const method = req.method ?? 'GET';
-    if (!target.startsWith('/') && !(method === 'OPTIONS' && target === '*')) return notAPath();
+    const { method = 'GET', url = '' } = req;
+    if (!url.startsWith('/') && !(method === 'OPTIONS' && url === '*')) return notAPath();
     if (Number(req.headers['content-length']) > maxUploadBytes) throw tooLarge(maxUploadBytes);
-    const fields = forwardedFields(req, trustProxy);
-    const request = new CacheRequest(method, 'http', fields.host ?? '', target, fields, PUBLIC);
-    const hit = this.responses.hit(request);
+    const request = route.request(method, url, forwardedFields(req, trustProxy));
+    const hit = route.bypass ? undefined : this.responses.hit(request);
     if (hit !== undefined) return hit;
 
+    // What a rule ignores must not reach the origin, or it could shape a response that others get.
+    const { target, fields } = request;
     const gone = new AbortController();
     res.once('close', () => res.writableFinished || gone.abort());
     const outbound = (changes: FieldChanges, signal: AbortSignal | undefined): Outbound => {
@@ -152,12 +186,12 @@ export class ProxyServer {
       // A write is seen through without its client, so that it invalidates when it is done.
       signal: isSafe(method) ? gone.signal : undefined,
     };
-    return this.responses.respond(request, origin);
+    return route.bypass ? this.responses.bypass(request, origin) : this.responses.respond(request, origin);
   }
 
-  private answer(res: ServerResponse, pending: Promise<Message>): void {
+  private answer(res: ServerResponse, pending: Promise<Message>, key?: string): void {
     const { onReport } = this.settings;
-    const report = onReport && new PendingReport(res, onReport);
+    const report = onReport && new PendingReport(res, onReport, key);
     const deliver = (message: Message, decision?: ProxyDecision): void => {
       if (!this.server.listening) res.shouldKeepAlive = false;
       try {

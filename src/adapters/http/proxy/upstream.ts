@@ -9,6 +9,7 @@ import { SafehitError } from '../../../index.js';
 import type { OriginResponse } from '../origin.js';
 import { NO_BYTES } from '../rules/answers.js';
 import { endToEnd, hasNoBody, headOf, tokensOf } from '../rules/fields.js';
+import { originAgent } from './connections.js';
 
 export interface Outbound {
   readonly method: string;
@@ -20,9 +21,6 @@ export interface Outbound {
   readonly maxUploadBytes?: number;
 }
 
-/** Below the 5 s after which Node and Apache close an idle connection. */
-const IDLE_CONNECTION_MS = 4000;
-
 /** The connections to the one origin. Nothing in a request can change where they go. */
 export class Upstream {
   private readonly transport: typeof http | typeof https;
@@ -33,7 +31,7 @@ export class Upstream {
     private readonly timeoutMs: number,
   ) {
     this.transport = origin.protocol === 'https:' ? https : http;
-    this.agent = new this.transport.Agent({ keepAlive: true, timeout: IDLE_CONNECTION_MS });
+    this.agent = originAgent(origin);
   }
 
   /** A request that fails when the origin is silent for too long. The caller ends it. */

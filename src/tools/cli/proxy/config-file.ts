@@ -1,7 +1,7 @@
 import { readFileSync, statSync } from 'node:fs';
 import { isNode, LineCounter, parseDocument } from 'yaml';
-import { SafehitError } from '../../../core/model/errors.js';
 import { printable } from '../../report/table.js';
+import { invalid } from './values.js';
 
 const MOST_BYTES = 2 ** 20;
 
@@ -20,15 +20,15 @@ export function readConfigFile(path: string): ConfigFile {
   const [fault] = [...document.errors, ...document.warnings];
   if (fault !== undefined) {
     const why = fault.code.toLowerCase().replaceAll('_', ' ');
-    throw badFile(`${place(fault.pos[0])}: this is not valid YAML (${why}).`);
+    throw invalid(`${place(fault.pos[0])}: this is not valid YAML (${why}).`);
   }
   // An editor empties a file before it writes it, and a reload in between must not drop every rule.
-  if (document.contents === null) throw badFile(`${path} is empty.`);
+  if (document.contents === null) throw invalid(`${path} is empty.`);
   let content: unknown;
   try {
     content = document.toJS();
   } catch {
-    throw badFile(`${path} has an alias that cannot be resolved. Put quotes around a value that begins with *.`);
+    throw invalid(`${path} has an alias that cannot be resolved. Put quotes around a value that begins with *.`);
   }
   return {
     content,
@@ -46,17 +46,13 @@ function textOf(path: string): string {
     const found = statSync(path);
     if (found.isFile() && found.size <= MOST_BYTES) bytes = readFileSync(path);
   } catch (error) {
-    throw badFile(`Cannot read the configuration: ${(error as Error).message}.`);
+    throw invalid(`Cannot read the configuration: ${(error as Error).message}.`);
   }
-  if (bytes === undefined) throw badFile(`${path} must be a file of at most 1 MB.`);
+  if (bytes === undefined) throw invalid(`${path} must be a file of at most 1 MB.`);
   try {
     // The decoder drops a byte order mark.
     return new TextDecoder('utf-8', { fatal: true }).decode(bytes).replace(/\r\n?/g, '\n');
   } catch {
-    throw badFile(`${path} is not UTF-8 text; save it as UTF-8.`);
+    throw invalid(`${path} is not UTF-8 text; save it as UTF-8.`);
   }
-}
-
-function badFile(message: string): SafehitError {
-  return new SafehitError('SAFEHIT_INVALID_OPTION', message);
 }

@@ -27,7 +27,11 @@ export class ProxyService {
       ...liveSettings(config),
       origin: new URL(config.origin),
       timeoutMs: config.timeout,
+      name: config.name,
       maxBodyBytes: config.maxBody,
+      maxTransitBytes: config.maxTransit,
+      maxLoads: config.maxLoads,
+      serveDisconnectedMs: config.serveDisconnected,
       onError: throttled('a request to the origin failed'),
       onReport: (report) => {
         if (isWatched) this.traffic.count(report);
@@ -81,20 +85,22 @@ export class ProxyService {
     const one = (name: string, type: Family['type'], help: string, value: number): Family => {
       return { name, type, help, samples: [{ value }] };
     };
-    const { user, system } = process.cpuUsage();
+    const { userCPUTime, systemCPUTime, maxRSS } = process.resourceUsage();
     return [
       ...this.traffic.families(),
+      one('safehit_proxy_transit_bytes', 'gauge', 'Bodies being recorded or sent.', this.proxy.transitBytes),
       one('safehit_proxy_config_current', 'gauge', '0 if the last reload was refused.', Number(this.isConfigCurrent)),
       one('safehit_proxy_log_dropped_total', 'counter', 'Lines missing from the access log.', this.log.dropped),
+      one('safehit_proxy_peak_resident_memory_bytes', 'gauge', 'The most resident memory so far.', maxRSS * 1024),
       ...cacheFamilies(this.cache),
       one('process_resident_memory_bytes', 'gauge', 'Resident memory.', process.memoryUsage.rss()),
-      one('process_cpu_seconds_total', 'counter', 'User and system CPU time.', (user + system) / 1e6),
+      one('process_cpu_seconds_total', 'counter', 'User and system CPU time.', (userCPUTime + systemCPUTime) / 1e6),
     ];
   }
 }
 
-function liveSettings({ maxUpload, trustProxy, purgeToken }: Config): LiveSettings {
-  return { maxUploadBytes: maxUpload, trustProxy, purgeToken };
+function liveSettings({ maxUpload, trustProxy, purgeToken, rules }: Config): LiveSettings {
+  return { maxUploadBytes: maxUpload, trustProxy, purgeToken, rules };
 }
 
 function urlOf({ address, port }: AddressInfo): string {

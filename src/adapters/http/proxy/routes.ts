@@ -1,0 +1,81 @@
+import { urlTag } from '../definition-headers.js';
+import { PUBLIC } from '../options.js';
+import { digest } from '../rules/fields.js';
+import { POLICY_OPTIONS, type Policy, type PolicyOptions, policyOf } from '../rules/policy.js';
+import { CacheRequest, type RequestFields } from '../rules/request.js';
+import { covers, type PathRule, PathRules } from './paths.js';
+
+/** What an operator says of the paths that start with `path`. What it leaves out comes from the rules around it. */
+export interface Rule extends PolicyOptions {
+  readonly path: string;
+  readonly bypass?: boolean | undefined;
+}
+
+export interface RouteSettings {
+  /** Says which service this is, since two may have the same origin address on different machines. */
+  readonly name?: string | undefined;
+  readonly trustProxy: boolean;
+  readonly rules?: readonly Rule[];
+}
+
+/** A rule with all that it inherits. */
+export class Route implements PathRule {
+  readonly path: string;
+  readonly bypass: boolean;
+  readonly policy: Policy | undefined;
+  /**
+   * The scheme, with a digest of every setting that a response is stored under. As part of its identity, this keeps a
+   * response from being served under other rules: after a reload, by a load that spans one, or by another proxy.
+   */
+  private readonly scheme: string;
+
+  constructor(rule: Rule, { name, trustProxy }: RouteSettings) {
+    this.path = rule.path;
+    this.bypass = rule.bypass ?? false;
+    this.policy = this.bypass ? undefined : policyOf(rule, `The rule for ${rule.path}`);
+    this.scheme = `http+${digest(JSON.stringify([name, trustProxy, POLICY_OPTIONS.map((option) => rule[option])]))}`;
+  }
+
+  /** The request as the cache and the origin both see it. */
+  request(method: string, target: string, fields: RequestFields): CacheRequest {
+    const host = (fields.host as string | undefined) ?? '';
+    return new CacheRequest(method, this.scheme, host, target, fields, PUBLIC).under(this.policy);
+  }
+}
+
+/** One configuration's rules. It never changes, so a request keeps the rules that it began with. */
+export class Routes {
+  private readonly trustProxy: boolean;
+  private readonly paths: PathRules<Route>;
+  private readonly otherwise: Route;
+
+  constructor(settings: RouteSettings) {
+    const { rules = [] } = settings;
+    this.trustProxy = settings.trustProxy;
+    this.paths = new PathRules(withInherited(rules).map((rule) => new Route(rule, settings)));
+    this.otherwise = new Route({ path: '/' }, settings);
+  }
+
+  routeFor(target: string, fields: RequestFields): Route {
+    // Some frameworks route by these, which reach them only from a trusted proxy.
+    const restated = this.trustProxy ? (fields['x-original-url'] ?? fields['x-rewrite-url']) : undefined;
+    return this.paths.ruleFor(target, restated as string | undefined) ?? this.otherwise;
+  }
+
+  /** The tags that purge a URL, as it is written and as its rule stores it. */
+  tagsOf(url: string): string[] {
+    const written = urlTag(url);
+    const { origin, pathname, search } = new URL(url);
+    const stored = this.routeFor(pathname, {}).policy?.target(pathname + search);
+    return stored === undefined ? [written] : [written, urlTag(origin + stored)];
+  }
+}
+
+function withInherited(rules: readonly Rule[]): Rule[] {
+  const outermostFirst = rules.toSorted((a, b) => a.path.length - b.path.length);
+  return rules.map((rule) => {
+    const around = outermostFirst.filter((outer) => covers(outer.path, outer.bypass ?? false, rule.path));
+    const stated = [...around, rule].flatMap((one) => Object.entries(one).filter(([, value]) => value !== undefined));
+    return Object.fromEntries(stated) as Rule;
+  });
+}
