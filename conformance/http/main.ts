@@ -10,7 +10,7 @@ import { play } from './client.js';
 import { type Script, scriptedOrigin } from './origin.js';
 import { readSuite, type Test } from './suite.js';
 
-const TARGETS = { required: 153, optimal: 92 };
+const TARGETS = { required: 154, optimal: 92 };
 /** Tests start this far apart, so that none with a lifetime of seconds waits behind a burst. */
 const STAGGER_MS = 20;
 const direct = process.argv.includes('--no-cache');

@@ -118,3 +118,37 @@ test.each([
   await (await fetch(url)).text().catch(() => {});
   expect(await (await fetch(url)).text()).toBe('whole');
 });
+
+test('each step of a redirect is stored on its own terms, and credentials stay with their origin', async () => {
+  const away = await service((req, res) => res.end(`${req.headers.authorization}`));
+  const { url, fetch, calls } = await service((req, res) =>
+    req.url === '/'
+      ? res.writeHead(301, { ...SHARED, location: '/on' }).end('moved')
+      : res.writeHead(302, { location: away.url }).end(),
+  );
+  for (const input of [url, url]) {
+    const response = await fetch(input, { headers: { authorization: 'ann' } });
+    expect([response.url, response.redirected, await response.text()]).toEqual([`${away.url}/`, true, 'undefined']);
+  }
+  expect([calls(), away.calls()]).toEqual([3, 2]);
+  expect((await fetch(new Request(url))).url).toBe(`${away.url}/`);
+  await expect(fetch(url, { redirect: 'error' })).rejects.toThrow(TypeError);
+});
+
+test.each(['/', 'data:,text'])('a redirect to %s fails as it does in fetch', async (location) => {
+  const { url, fetch } = await service((_, res) => res.writeHead(301, { ...SHARED, location }).end());
+  await expect(fetch(url)).rejects.toThrow('fetch failed');
+});
+
+test("credentials that a custom fetch adds reach neither another caller's answer nor another origin", async () => {
+  const away = await service((req, res) => res.end(`${req.headers.authorization}`));
+  const { url } = await service((req, res) =>
+    req.url === '/away'
+      ? res.writeHead(302, { location: away.url }).end()
+      : res.writeHead(200, { 'cache-control': 'max-age=60' }).end(req.headers.authorization),
+  );
+  let authorization: string;
+  const get = cachedFetch(createCache(), { fetch: (to, init) => fetch(to, { ...init, headers: { authorization } }) });
+  for (authorization of ['ann', 'bob']) expect(await (await get(url)).text()).toBe(authorization);
+  expect(await (await get(`${url}/away`)).text()).toBe('undefined');
+});

@@ -43,6 +43,26 @@ test('a value that its loader declined, or that was invalidated as it loaded, is
     expect(cacheControl(items, await items.getDetailed({ id: 1 }))).toBe('no-store');
 });
 
+test('a read that bypassed the cache is for nobody else', async () => {
+  const { items } = setUp({ bypass: (_, context) => context === 'editor' });
+  const headerFor = async (options) => cacheControl(items, await items.getDetailed({ id: 1 }, options));
+  const bypassed = [await headerFor({ context: 'editor' }), await headerFor({ bypass: true }), cacheControl(items)];
+  expect(bypassed).toEqual(Array(3).fill('private, no-store'));
+  expect(await headerFor({})).toBe('public, max-age=600');
+});
+
+test("a value's nested revisions and its own windows count, on a miss and on a hit", async () => {
+  const { cache, items } = setUp({ revisions: () => 1 });
+  const base = { scope: 'public', key: [], ttl: '1m', staleIfError: '1h' };
+  const nested = cache.define({ ...base, name: 'nested', load: () => items.get({ id: 1 }) });
+  const load = (_, ctx) => ctx.setFreshness({ ttl: '5s', staleIfError: 0, staleWhileRevalidate: '2s' }) ?? 1;
+  const brief = cache.define({ ...base, name: 'brief', load });
+  for (const _ of ['miss', 'hit']) {
+    expect(cacheControl(nested, await nested.getDetailed({}))).toBe('public, no-cache');
+    expect(cacheControl(brief, await brief.getDetailed({}))).toBe('public, max-age=5, stale-while-revalidate=2');
+  }
+});
+
 test('an ETag differs with the revision, the principal and the version, and is the same in every process', () => {
   const ann = { tenant: 'acme', principal: 'ann', id: 1 };
   const etag = (args, revision, version = 1) =>

@@ -8,30 +8,28 @@ import { listsEtag } from './rules/validation.js';
 
 type Described<A> = Pick<Definition<A, unknown, never>, 'contract' | 'keyHash'>;
 
+/** These say nothing against the value itself. */
+const STILL_VALID = ['too-large', 'not-admitted', 'unsupported-value', 'too-many-tags'];
+
 /**
- * A definition's freshness as `Cache-Control`. With the decision of the read, time that the value has already spent
- * in this cache comes off, so that the two ages do not add up.
+ * `Cache-Control` for a response made of one answer. Pass the read's decision: only that tells what is left of the
+ * value's own freshness, whether the read bypassed the cache, and what the value was built from.
  *
  * A definition that is scoped, or has `authorize`, gives `private, no-cache`: a browser cannot tell its users apart.
- * One with `revisions` gives `no-cache`, since no other cache can ask the authority.
+ * A value with `revisions`, its own or nested, gives `no-cache`, since no other cache can ask the authority.
  *
  * @example
  * const answer = await catalog.getDetailed({ id });
  * res.setHeader('cache-control', cacheControl(catalog, answer)); // public, max-age=540, stale-if-error=3600
  */
-export function cacheControl<A>(
-  definition: Described<A>,
-  decision?: Pick<Decision, 'freshForMs' | 'notStored'>,
-): string {
+export function cacheControl<A>(definition: Described<A>, decision?: Partial<Decision>): string {
   const { contract, hasRevisions } = new DefinitionHandle(definition, 'cacheControl');
-  const { schema, authorize, ttl, staleWhileRevalidate, staleIfError } = contract;
+  const { schema, authorize, bypass, ttl } = contract;
+  if (decision === undefined ? bypass !== undefined : decision.outcome === 'bypass') return 'private, no-store';
   if (schema.scope !== 'public' || authorize !== undefined) return 'private, no-cache';
-  if (decision?.notStored?.reason === 'declined') return 'no-store';
-  if (hasRevisions) return 'public, no-cache';
-  const outdated = ['invalidated', 'origin-lag', 'invalid', 'nested-not-stored'].includes(
-    decision?.notStored?.reason ?? '',
-  );
-  if (outdated) return 'no-store';
+  if (decision?.notStored && !STILL_VALID.includes(decision.notStored.reason)) return 'no-store';
+  if (hasRevisions || decision?.nestedRevisions || decision?.reason === 'disconnected') return 'public, no-cache';
+  const { staleWhileRevalidate, staleIfError } = decision?.windows ?? contract;
   const left = decision?.freshForMs ?? ttl;
   const seconds = (ms: number): number => Math.max(0, Math.floor(ms / 1000));
   const windows = Object.entries({ 'stale-while-revalidate': staleWhileRevalidate, 'stale-if-error': staleIfError })

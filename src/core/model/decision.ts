@@ -54,6 +54,10 @@ export interface Evidence {
   readonly freshForMs?: number;
   /** Milliseconds since 1970. */
   readonly freshUntil?: number;
+  /** The entry's stale windows in milliseconds, where they are not the definition's. */
+  readonly windows?: { readonly staleWhileRevalidate: number; readonly staleIfError: number };
+  /** The value was built from one that has `revisions`. */
+  readonly nestedRevisions?: true;
   /** `entry` is what the stored entry had, also when that made it a miss. */
   readonly revisions?: { readonly entry: Revisions | undefined; readonly current: Revisions };
   /** The value, or one that it was built from, may have missed invalidations for this long. See `serveDisconnected`. */

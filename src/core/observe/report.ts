@@ -108,6 +108,10 @@ function describe(entries: Entries, report: Report, outcome: string, reason: str
     evidence.ageMs = Math.max(0, now - entry.storedAt);
     evidence.freshForMs = Math.min(entry.freshUntil, Number.isFinite(softenedAt) ? softenedAt : Infinity) - now;
     evidence.freshUntil = engine.clock.wallTime() + evidence.freshForMs;
+    const { staleWhileRevalidate, staleIfError } = entry;
+    if (staleWhileRevalidate !== contract.staleWhileRevalidate || staleIfError !== contract.staleIfError)
+      evidence.windows = { staleWhileRevalidate, staleIfError };
+    if (entry.dependencies.length > 0) evidence.nestedRevisions = true;
     if (isBeyondLeases(entry)) evidence.disconnectedMs = now - entry.disconnected.since;
   }
   if (revisions !== undefined) {

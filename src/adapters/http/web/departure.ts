@@ -34,8 +34,9 @@ export class Departure {
     };
   }
 
-  as(response: Response, sent: Sent): void {
-    this.settle(changesBetween(sent.fields, headOf(response.status, '', response.headers)));
+  /** For a response that is returned to its caller, whose edits follow at once. */
+  soonAs({ status, headers }: Response, sent: Sent): void {
+    void nextTurn().then(() => this.settle(changesBetween(sent.fields, headOf(status, '', headers))));
   }
 
   /** Elsewhere a server shows that it has the final response by reading its body. */
@@ -58,7 +59,7 @@ export class Departure {
           const { done, value } = await reader.read();
           if (!done) return controller.enqueue(value);
           controller.close();
-          void nextTurn().then(() => this.as(current(), sent));
+          void nextTurn().then(() => this.soonAs(current(), sent));
         },
         cancel: (reason) => {
           this.settle(undefined);

@@ -1,6 +1,5 @@
 import { invalidOption } from '../../../core/port.js';
 import type { Cache } from '../../../index.js';
-import { nextTurn } from '../body.js';
 import { type MiddlewareOptions, openRoute } from '../options.js';
 import type { Origin, OriginResponse } from '../origin.js';
 import { Departure } from './departure.js';
@@ -39,7 +38,7 @@ export function cacheHandler<Rest extends unknown[]>(
       const response = new Response(...partsOf(message));
       const outgoing = outgoingIn(rest[0]);
       if (outgoing !== undefined) departure.through(outgoing, message);
-      else void nextTurn().then(() => departure.as(response, message));
+      else departure.soonAs(response, message);
       return response;
     });
   };

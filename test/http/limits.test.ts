@@ -1,0 +1,159 @@
+// The origin's limit, the budget for bytes in transit, and what processes on one Redis share.
+import { createServer } from 'node:http';
+import { PassThrough, Readable } from 'node:stream';
+import { afterAll, beforeAll, describe, expect, onTestFinished, test } from 'vitest';
+import { cachedFetch, cacheHandler } from '../../src/adapters/http/index.js';
+import { requestOf, send } from '../../src/adapters/http/node/messages.js';
+import { ResponseCache } from '../../src/adapters/http/response-cache.js';
+import { redisStore } from '../../src/adapters/redis/index.js';
+import { createCache } from '../../src/index.js';
+import { type RedisServer, startRedis } from '../servers/redis.js';
+import { finish, latch, listen, MIDDLEWARE, open, SHARED, start, until, WAYS } from './ways.fixture.js';
+
+const MB = 2 ** 20;
+
+describe.each([...MIDDLEWARE, 'fetch'] as const)('the limit on loads: %s', (way) => {
+  test('misses wait for their turn, and get a 503 when it does not come', async () => {
+    const gate = latch();
+    const app = ({ url }) => gate.then(() => ({ headers: SHARED, body: url }));
+    const { ask, calls, cache, clock } = await start(way, app, { maxLoads: 1 });
+    const answers = ['/a', '/b', '/c'].map((path) => ask(path));
+    await until(() => cache.stats().loadsQueued === 2 && calls.length > 0);
+    expect(calls).toHaveLength(1);
+    await clock.advance('31s');
+    gate.open();
+    const statuses = (await Promise.all(answers)).map(({ status }) => status).sort();
+    expect([statuses[0], statuses[2]]).toEqual([200, 503]);
+  });
+
+  test('long polls stop counting', async () => {
+    let gate = latch();
+    const { ask, calls, clock } = await start(way, () => gate.then(() => ({ body: 'news' })), { maxLoads: 1 });
+    const first = ask('/poll?after=0');
+    await until(() => calls.length === 1);
+    await clock.advance('20s');
+    gate.open();
+    await first;
+    gate = latch();
+    const polls = [1, 2, 3].map((after) => ask(`/poll?after=${after}`));
+    await until(() => calls.length === 4);
+    gate.open();
+    expect((await Promise.all(polls)).map(({ text }) => text)).toEqual(['news', 'news', 'news']);
+  });
+});
+
+test.each(WAYS)('a write that streams invalidates at its end too: %s', async (way) => {
+  const progress = new PassThrough();
+  progress.write('working');
+  let state = 'old';
+  const { ask, begin } = await start(way, ({ method }) => ({
+    headers: SHARED,
+    body: method === 'GET' ? state : progress,
+  }));
+  const write = await begin('/', {}, { method: 'POST' });
+  await ask();
+  state = 'new';
+  progress.end();
+  await finish(write);
+  expect((await ask()).text).toBe('new');
+});
+
+describe.each(['declared', 'chunked'])('stalled clients of %s bodies', (framing) => {
+  test('hold no more than the budget, get their whole body, and give it back', async () => {
+    const cache = createCache();
+    const options = { name: 'files', role: 'proxy', scope: 'public', fillTimeoutMs: 30_000 } as const;
+    const responses = new ResponseCache(cache, { ...options, maxBodyBytes: 8 * MB, maxTransitBytes: 16 * MB });
+    const chunk = Buffer.alloc(MB / 16);
+    const fields = { ...SHARED, ...(framing === 'declared' && { 'content-length': `${7 * MB}` }) };
+    const file = async () => ({
+      status: 200,
+      statusText: '',
+      fields,
+      cookies: [],
+      body: Readable.from(Array(112).fill(chunk)),
+    });
+    const url = await listen(
+      createServer(async (req, res) => {
+        const request = requestOf(req, req.url, {});
+        send(res, responses.hit(request) ?? (await responses.respond(request, { send: file })));
+      }),
+    );
+    const paths = [...'abcdef'].map((name) => `${url}/${name}`);
+    for (const round of ['misses', 'hits']) {
+      const stalled = [];
+      for (const path of paths) {
+        stalled.push(await open(path));
+        await until(() => cache.stats().loadsRunning === 0);
+      }
+      expect(responses.transit.bytes, round).toBeGreaterThan(0);
+      expect(responses.transit.bytes, round).toBeLessThan(17 * MB);
+      for (const client of stalled) expect((await finish(client)).bytes.length).toBe(7 * MB);
+      await until(() => responses.transit.bytes === 0);
+      for (const path of paths) await finish(await open(path));
+      expect(cache.stats().entries).toBe(paths.length);
+    }
+  });
+});
+
+describe('on one Redis', () => {
+  let redis: RedisServer;
+  beforeAll(async () => {
+    redis = await startRedis();
+  });
+  afterAll(() => redis?.stop());
+
+  async function join(more = {}) {
+    const cache = createCache({ store: redisStore({ url: redis.url, timeout: '1s' }), ...more });
+    onTestFinished(() => cache.close());
+    await until(() => cache.stats().store.state === 'connected');
+    return cache;
+  }
+  const page = (text: string) => async () => new Response(text, { headers: { ...SHARED, 'cache-tag': 'config' } });
+  const WRAPPERS = {
+    cacheHandler: (cache, text, options) => cacheHandler(cache, page(text), options),
+    cachedFetch: (cache, text, options) => cachedFetch(cache, { ...options, fetch: page(text) }),
+  };
+
+  test.each(Object.entries(WRAPPERS))('services share responses only under a name: %s', async (name, wrap) => {
+    const caches = [await join(), await join()];
+    const read = async (service) => {
+      const response = await service(new Request('http://localhost/config'));
+      const text = await response.text();
+      await until(() => caches.every((cache) => cache.stats().waiters === 0));
+      return `${text}${response.headers.has('age') ? ' hit' : ''}`;
+    };
+    const [shop, blog] = [wrap(caches[0], 'shop', {}), wrap(caches[1], 'blog', {})];
+    expect([await read(shop), await read(blog), await read(blog)]).toEqual(['shop', 'blog', 'blog hit']);
+    await caches[0].invalidate({ tags: ['config'] });
+    expect(await read(blog)).toBe('blog');
+    const [one, two] = [wrap(caches[0], 'one', { name }), wrap(caches[1], 'two', { name })];
+    expect([await read(one), await read(two)]).toEqual(['one', 'one hit']);
+  });
+
+  test('a cache without memory needs a name', async () => {
+    const cache = createCache({ store: redisStore({ url: redis.url }), memory: false });
+    onTestFinished(() => cache.close());
+    expect(() => cacheHandler(cache, page(''))).toThrow(/name must be given/);
+  });
+
+  test('while it is frozen, 400 stored URLs reach the handler 128 at a time', async () => {
+    const cache = await join();
+    let gate = Promise.resolve();
+    let calls = 0;
+    const handle = cacheHandler(cache, () => ++calls && gate.then(page('page')), { name: 'frozen' });
+    const read = async (_, i: number) => (await handle(new Request(`http://localhost/${i}`))).text();
+    await Promise.all(Array.from({ length: 400 }, read));
+    await until(() => cache.stats().waiters === 0);
+    redis.signal('SIGSTOP');
+    onTestFinished(() => redis.signal('SIGCONT'));
+    await until(async () => (await read(0, 0)) && calls > 400);
+    await until(() => cache.stats().waiters === 0);
+    const held = latch();
+    [gate, calls] = [held, 0];
+    const answers = Promise.all(Array.from({ length: 400 }, read));
+    await until(() => cache.stats().loadsQueued === 400 - 128);
+    expect(calls).toBe(128);
+    held.open();
+    expect(new Set(await answers)).toEqual(new Set(['page']));
+  });
+});
