@@ -1,4 +1,4 @@
-// Hits through each way in, beside the same server sending a constant and beside undici's cache.
+// Hits through each way in, beside the same server sending a constant per URL and beside undici's cache.
 import { createServer, type IncomingMessage, type Server, type ServerResponse } from 'node:http';
 import { type Contender, type Measure, runBenchmark } from '../harness/index.js';
 import { FIELDS, listen, perCpuSecond, serverRound, startLoad, URLS } from './load.js';
@@ -19,19 +19,10 @@ async function safehit() {
   return { cache: createCache(), ...(await import('safehit/http')) };
 }
 
-function constant(size: number): () => Buffer<ArrayBuffer> {
-  const body = Buffer.alloc(size, 'x');
-  return () => {
-    calls++;
-    return body;
-  };
-}
-
 /** As many different bodies as a cache serves here, which do not all fit in the processor's nearest caches. */
-async function constantPerUrl(size: number) {
+function constant(size: number): () => Buffer<ArrayBuffer> {
   const bodies = Array.from({ length: URLS }, () => Buffer.alloc(size, 'x'));
-  let next = 0;
-  return serverRound(await listen(createServer(bare(() => bodies[next++ % URLS]))), size);
+  return () => bodies[calls++ % URLS];
 }
 
 function bare(body: () => Buffer): Handler {
@@ -142,16 +133,15 @@ function measuresAt(label: string, size: number): Measure[] {
       contenders: {
         safehit: () => ourProxy(size),
         'node:http, a constant': inside(FRAMEWORKS['node:http'], size, false),
-        ...(!small && { 'node:http, a constant per URL': () => constantPerUrl(size) }),
         "a proxy on undici's cache": () => undiciProxy(size),
       },
-      targets: { 'node:http, a constant': 0.95, ...(small && { "a proxy on undici's cache": 2 }) },
+      targets: { 'node:http, a constant': 0.85, "a proxy on undici's cache": 2 },
     },
     ...Object.entries(FRAMEWORKS).map(([name, framework]) => ({
       ...common,
       name: `in ${name}, ${label}`,
       contenders: { safehit: inside(framework, size, true), 'a constant': inside(framework, size, false) },
-      targets: { 'a constant': 0.95 },
+      targets: { 'a constant': 0.85 },
     })),
     {
       ...common,

@@ -1,11 +1,15 @@
 // The origin's limit, the budget for bytes in transit, and what processes on one Redis share.
 import { createServer } from 'node:http';
 import { PassThrough, Readable } from 'node:stream';
+import { setFlagsFromString } from 'node:v8';
+import { runInNewContext } from 'node:vm';
 import { afterAll, beforeAll, describe, expect, onTestFinished, test } from 'vitest';
 import { cachedFetch, cacheHandler } from '../../src/adapters/http/index.js';
 import { requestOf, send } from '../../src/adapters/http/node/messages.js';
 import { ResponseCache } from '../../src/adapters/http/response-cache.js';
+import { CacheRequest } from '../../src/adapters/http/rules/request.js';
 import { redisStore } from '../../src/adapters/redis/index.js';
+import { INTERNAL } from '../../src/core/port.js';
 import { createCache } from '../../src/index.js';
 import { type RedisServer, startRedis } from '../servers/redis.js';
 import { finish, latch, listen, MIDDLEWARE, open, SHARED, start, until, WAYS } from './ways.fixture.js';
@@ -95,6 +99,23 @@ describe.each(['declared', 'chunked'])('stalled clients of %s bodies', (framing)
   });
 });
 
+test('a response that its caller drops unread gives its share of the budget back', async () => {
+  const options = { name: 'files', role: 'fetch', scope: 'public', fillTimeoutMs: 30_000, maxBodyBytes: MB } as const;
+  const cache = createCache();
+  const responses = new ResponseCache(cache, options);
+  await (async () => {
+    const body = new PassThrough();
+    const send = async () => ({ status: 200, statusText: '', fields: SHARED, cookies: [], body });
+    await responses.respond(new CacheRequest('GET', 'http', 'a', '/', {}, {}), { send });
+    body.end(Buffer.alloc(MB / 2));
+    await until(() => responses.transit.bytes === MB / 2 || cache.stats().entries === 1);
+    expect(responses.transit.bytes).toBe(MB / 2);
+  })();
+  setFlagsFromString('--expose-gc');
+  const collect = runInNewContext('gc');
+  await until(() => collect() ?? responses.transit.bytes === 0);
+});
+
 describe('on one Redis', () => {
   let redis: RedisServer;
   beforeAll(async () => {
@@ -128,6 +149,30 @@ describe('on one Redis', () => {
     expect(await read(blog)).toBe('blog');
     const [one, two] = [wrap(caches[0], 'one', { name }), wrap(caches[1], 'two', { name })];
     expect([await read(one), await read(two)]).toEqual(['one', 'one hit']);
+  });
+
+  test.each([
+    ['marked for sharing', 0, 'text/plain', 'old'],
+    ['not marked', 3, 'text/plain', 'new'],
+    ['that may hold a nonce', 0, 'text/html', 'new'],
+  ])('an entry of the first edition of the rules, %s', async (name, closedTo, type, expected) => {
+    const terms = { bornAt: Date.now(), lifetime: 600_000, staleWhileRevalidate: 0, staleIfError: 0, closedTo };
+    const head = {
+      status: 200,
+      statusText: '',
+      fields: { 'content-type': type, etag: '"1"' },
+      vary: [],
+      selection: '',
+    };
+    const key = { key: ['host', 'target', 'variant'], resource: ['host', 'target'], [INTERNAL]: { owned: true } };
+    const load = () => ({ ...head, ...terms, body: Buffer.from('old') });
+    const release = (await join()).define({ ...key, name: 'old', scope: 'public', ttl: '10m', shared: true, load });
+    const target = `/${encodeURIComponent(name)}`;
+    await release.get({ host: 'a', target, variant: '' });
+    const render = ({ headers }) =>
+      headers.has('if-none-match') ? new Response(null, { status: 304 }) : page('new')();
+    const handle = cacheHandler(await join(), render, { name: 'old' });
+    expect(await (await handle(new Request(`http://a${target}`))).text()).toBe(expected);
   });
 
   test('a cache without memory needs a name', async () => {

@@ -2,7 +2,7 @@ import { PassThrough, pipeline, Readable } from 'node:stream';
 import { FanOut, ignore } from '../../core/port.js';
 import { type Clock, SafehitError } from '../../index.js';
 import type { Body } from './rules/answers.js';
-import { isSmall, type Transit } from './transit.js';
+import { Charge, isSmall, type Transit } from './transit.js';
 
 /** How long readers that take nothing may hold up others that are ready, once the body is no longer kept. */
 const STALL_MS = 10_000;
@@ -56,15 +56,11 @@ export interface BodyLimits {
 export function share(source: Readable, declared: number, { maxBodyBytes, transit, clock }: BodyLimits): SharedBody {
   const stall = { clock, afterMs: STALL_MS, error: stalled };
   const fanOut = new FanOut<Uint8Array>({ stall, hangUp: () => source.destroy() });
-  let charged = 0;
-  const chargeFor = (bytes: number): void => {
-    transit.charge(bytes - charged);
-    charged = bytes;
-  };
+  const charge = new Charge(transit, fanOut);
   // The recording and each reader keep the chunks alive.
   let holders = 1;
-  const release = (): void => void (--holders === 0 && chargeFor(0));
-  chargeFor(declared);
+  const release = (): void => void (--holders === 0 && charge.end());
+  charge.raiseTo(declared);
   // As objects, since iterating over bytes would copy all the chunks that wait into one.
   const chunks = pipeline(source, new PassThrough({ objectMode: true, highWaterMark: 1 }), (error) => {
     if (error) fanOut.fail(error);
@@ -74,8 +70,8 @@ export function share(source: Readable, declared: number, { maxBodyBytes, transi
   const kept = fanOut.record(chunks, (chunk) => {
     length += chunk.length;
     // From its second chunk on, an abandoned body moves only when its readers have taken all that was kept.
-    if (isPaced) chargeFor(0);
-    else if (holders > 0) chargeFor(Math.max(charged, length));
+    if (isPaced) charge.end();
+    else charge.raiseTo(length);
     if (length > maxBodyBytes || (length > declared && !isSmall(length) && !transit.hasRoom(0))) fanOut.abandon();
     isPaced = !fanOut.isJoinable;
   });

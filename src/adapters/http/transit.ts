@@ -42,6 +42,36 @@ export class Transit {
   }
 }
 
+/** A caller of `fetch` may drop a response without reading it, and then nothing closes its reader. */
+const dropped =
+  typeof FinalizationRegistry === 'function' ? new FinalizationRegistry<Charge>((charge) => charge.end()) : undefined;
+
+/** One recording's share of the budget. It lasts until it is ended, or until what keeps the chunks is collected. */
+export class Charge {
+  private bytes = 0;
+  private hasEnded = false;
+
+  constructor(
+    private readonly transit: Transit,
+    keeper: object,
+  ) {
+    dropped?.register(keeper, this, this);
+  }
+
+  raiseTo(bytes: number): void {
+    if (this.hasEnded || bytes <= this.bytes) return;
+    this.transit.charge(bytes - this.bytes);
+    this.bytes = bytes;
+  }
+
+  end(): void {
+    if (this.hasEnded) return;
+    this.hasEnded = true;
+    this.transit.charge(-this.bytes);
+    dropped?.unregister(this);
+  }
+}
+
 /** Small bodies go on being stored and served while large ones have taken the budget. */
 export function isSmall(bytes: number): boolean {
   return bytes <= SMALL_BYTES;

@@ -25,9 +25,10 @@ export function requestOf(req: IncomingMessage, target: string, audience: Audien
   return new CacheRequest(req.method ?? 'GET', scheme, host ?? '', target, headers, audience, receivedBy(req));
 }
 
-/** The lines that the client sent. Its certificate counts as a credential among them. */
+/** The lines that the client sent. On a server that asks for certificates, every request may have a credential. */
 export function receivedBy({ socket, rawHeaders }: IncomingMessage): readonly string[] {
-  return (socket as TLSSocket | null)?.authorized ? UNSEEN_CREDENTIALS : rawHeaders;
+  const tls = socket as TLSSocket | null;
+  return tls?.encrypted && (tls.authorized || tls.authorizationError) ? UNSEEN_CREDENTIALS : rawHeaders;
 }
 
 export function linesOf(fields: OutgoingHttpHeaders): [string, string][] {

@@ -1,4 +1,3 @@
-import { Readable } from 'node:stream';
 import { checkOptionNames, checkType, invalidOption } from '../../../core/port.js';
 import type { Cache, ScopeId } from '../../../index.js';
 import { discard } from '../body.js';
@@ -142,9 +141,7 @@ async function fetchOnce(
     fields: { location },
   } = message;
   if (follows && REDIRECTS.has(status) && location !== undefined) {
-    // Hanging up on its body would keep the redirect from being stored.
-    if (message.body instanceof Readable) message.body.resume();
-    else discard(message.body);
+    discard(message.body);
     const next = destinationOf(location, url, hops);
     const staysHome = next.origin === url.origin;
     // Only the transport can take a `Request` along, or keep what it adds itself from another origin.
