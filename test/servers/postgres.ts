@@ -17,6 +17,12 @@ export interface PostgresServer {
   start(): Promise<void>;
   /** `crash`, then `start` on the same port. */
   restart(): Promise<void>;
+  /** Shuts the server down cleanly, which keeps its unlogged tables. `start` brings it back. */
+  shutDown(): Promise<void>;
+  /** Starts a streaming standby of this server. `SELECT pg_promote()` makes it a primary. */
+  standby(): Promise<PostgresServer>;
+  /** The script that `pg_dump` writes for `database`, as plain statements. */
+  dump(database: string): Promise<string>;
   /** Ends the server and deletes its data. */
   stop(): Promise<void>;
 }
@@ -69,13 +75,22 @@ export async function serve(server: ChildProcess, url: string, signal: NodeJS.Si
 }
 
 /** Starts an empty PostgreSQL on a free loopback port. It has the default, durable settings, apart from `settings`. */
-export async function startPostgres(settings: Record<string, string | number> = {}): Promise<PostgresServer> {
+export function startPostgres(settings: Record<string, string | number> = {}): Promise<PostgresServer> {
+  return startFrom('initdb', ['-U', 'postgres', '-A', 'trust', '-E', 'UTF8', '--no-locale'], settings);
+}
+
+/** `maker` is the program that fills the data folder. */
+async function startFrom(
+  maker: string,
+  flags: string[],
+  settings: Record<string, string | number>,
+): Promise<PostgresServer> {
   // The server must be of initdb's own version, so it is taken from the same folder.
   const bin = dirname(realpathSync(program('initdb', 'postgresql', debianFolders)));
   const home = serverHome();
   const data = join(home.cwd, 'data');
-  const initdb = ['-D', data, '-U', 'postgres', '-A', 'trust', '-E', 'UTF8', '--no-locale', '--no-sync'];
-  await promisify(execFile)(join(bin, 'initdb'), initdb, home);
+  const run = (name: string, args: string[]) => promisify(execFile)(join(bin, name), args, home);
+  await run(maker, ['-D', data, '--no-sync', ...flags]);
 
   const port = await getPort({ host: '127.0.0.1' });
   const url = `postgres://postgres@127.0.0.1:${port}/postgres`;
@@ -92,6 +107,13 @@ export async function startPostgres(settings: Record<string, string | number> = 
     port,
     start,
     crash: () => end(),
+    shutDown: () => run('pg_ctl', ['stop', '-D', data, '-m', 'fast']).then(() => end()),
+    standby: () => startFrom('pg_basebackup', ['-d', url, '-R', '-c', 'fast'], settings),
+    async dump(database) {
+      const { stdout } = await run('pg_dump', ['--inserts', '-d', new URL(database, url).href]);
+      // Lines that begin with a backslash are for psql.
+      return stdout.replace(/^\\.*$/gm, '');
+    },
     restart: () => end().then(start),
     stop: () => end().then(() => rmSync(home.cwd, { recursive: true, force: true })),
   };

@@ -1,6 +1,9 @@
-// One suite for both backends: what the simulation proves holds only as far as its server behaves like Redis.
+// One suite for all backends: what the simulation proves holds only as far as its server behaves like the real ones.
 import fc from 'fast-check';
+import pg from 'pg';
 import { afterAll, beforeAll, describe, expect, test } from 'vitest';
+import { logSchemaSql } from '../../src/adapters/postgres/index.js';
+import { splitBackend } from '../../src/adapters/postgres/store/split-backend.js';
 import { KeyNames } from '../../src/adapters/redis/key-names.js';
 import { urlDriver } from '../../src/adapters/redis/node-redis.js';
 import { RedisBackend } from '../../src/adapters/redis/redis-backend.js';
@@ -9,16 +12,23 @@ import { SHAPES } from '../../src/core/model/tags.js';
 import { headOf } from '../../src/fleet/backend.js';
 import { SimulatedServer } from '../../src/tools/simulation/server.js';
 import { simulatedBackend } from '../../src/tools/simulation/store.js';
+import { startPostgres } from '../servers/postgres.js';
 import { startRedis, until } from '../servers/redis.js';
 
 let redis;
+let postgres;
+let admin;
 const opened = [];
 beforeAll(async () => {
-  redis = await startRedis();
+  [redis, postgres] = await Promise.all([startRedis(), startPostgres({ fsync: 'off' })]);
+  admin = new pg.Client(postgres.url);
+  await admin.connect();
+  await admin.query(logSchemaSql);
 });
-afterAll(() => {
+afterAll(async () => {
   for (const backend of opened) backend.close();
-  return redis.stop();
+  await admin.end();
+  await Promise.all([redis.stop(), postgres.stop()]);
 });
 
 /** Each makes an empty namespace. With `small`, it keeps only a few records and tags. */
@@ -31,6 +41,13 @@ const SERVERS = {
     open: (session) =>
       new RedisBackend(urlDriver(redis.url), session, small ? { logBytes: 60, generationSize: 6 } : {}),
     loseLog: () => redis.command('DEL', new KeyNames('', namespace).log[1]),
+  }),
+  PostgreSQL: (namespace, small) => ({
+    open: (session) =>
+      splitBackend(postgres.url, session, SERVERS.Redis(namespace, false).open, {
+        retention: small ? { records: 2, tags: 8 } : undefined,
+      }),
+    loseLog: () => admin.query('DELETE FROM safehit_log.states WHERE namespace = $1', [namespace]),
   }),
 };
 
@@ -61,6 +78,8 @@ describe.each(Object.keys(SERVERS))('the %s backend', (kind) => {
     await b.listen();
     const { epoch } = await a.append([1], [2], false);
     await a.acknowledge('b', epoch, 1);
+    // The entries may be on another server, whose messages would overtake these.
+    await until("the log's messages", () => b.heard.length === 3);
     await a.entries.claim('key', '', 'first', 60_000);
     await b.entries.claim('key', '', 'second', 60_000);
     await a.entries.release('key', 'first', false);
@@ -71,6 +90,16 @@ describe.each(Object.keys(SERVERS))('the %s backend', (kind) => {
       { kind: 'ack', epoch, member: 'a', number: 1 },
       { kind: 'filled', key: 'key' },
     ]);
+  });
+
+  test('announces a record of the most tags whole', async () => {
+    const { a, b } = connect(kind);
+    await b.listen();
+    const tags = Array.from({ length: 2048 }, (_, index) => 2 ** 52 - 1 - index);
+    const [hard, soft] = [tags.slice(0, 1500), tags.slice(1500)];
+    await a.append(hard, soft, false);
+    await until('the record', () => b.heard.length === 2);
+    expect(b.heard[1].record).toMatchObject({ hard, soft });
   });
 
   test('refuses another fingerprint', async () => {
@@ -103,7 +132,7 @@ describe.each(Object.keys(SERVERS))('the %s backend', (kind) => {
   });
 });
 
-test('both give the same replies to any sequence of operations', async () => {
+test.for(['Redis', 'PostgreSQL'])('%s replies as the simulation does to any sequence of operations', async (real) => {
   const tags = fc.uniqueArray(fc.constantFrom(1, 2, 2 ** 52 - 1, -(SHAPES + 1), -(SHAPES + 2), -(2 * SHAPES + 1)), {
     maxLength: 2,
   });
@@ -160,7 +189,7 @@ test('both give the same replies to any sequence of operations', async () => {
   }
 
   const agree = async (steps) => {
-    expect(await replies('simulated', steps)).toEqual(await replies('Redis', steps));
+    expect(await replies('simulated', steps)).toEqual(await replies(real, steps));
   };
   await fc.assert(fc.asyncProperty(fc.array(step, { minLength: 30, maxLength: 80 }), agree), {
     seed: 4,

@@ -19,5 +19,8 @@ export {
   revisionEvents,
 } from './revision-events.js';
 export { schemaSql } from './schema.js';
+export { type MovingStoreOptions, movingStore } from './store/moving-store.js';
+export { logSchemaSql } from './store/schema.js';
+export { type PostgresStoreOptions, postgresStore } from './store/store.js';
 export type { Committed, Transaction, TransactionOptions } from './transaction.js';
 export { type TriggerOptions, triggerSql } from './trigger.js';

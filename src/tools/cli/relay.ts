@@ -2,21 +2,19 @@ import { type Command, Option } from 'commander';
 import type { Pool } from 'pg';
 import type { Relay } from '../../adapters/postgres/relay.js';
 import { hasSchema, schemaSql } from '../../adapters/postgres/schema.js';
+import { holdsLog } from '../../adapters/postgres/store/schema.js';
 import { createCache } from '../../cache.js';
 import { SafehitError } from '../../core/model/errors.js';
 import { invalidOption, parseDuration } from '../../core/model/units.js';
+import { addStoreOptions, checkUrl, openStore, type StoreFlags } from './store.js';
 
-interface Flags {
+interface Flags extends StoreFlags {
   printSql?: true;
   postgres?: string;
-  redis?: string;
   namespace: string[];
   salt?: string;
   reportEvery: string;
 }
-
-/** An `@` after the host: part of a password would be taken for the host or the database, and printed as that. */
-const UNESCAPED_PASSWORD = /^\w+:\/\/[^/?#]*[/?#][^=]*@/;
 
 /** A URL that may hold a password goes as a whole, since a mistyped one cannot be parsed to find it. */
 function withoutUrls(text: string): string {
@@ -31,13 +29,6 @@ function describe(error: unknown): string {
 
 function printError(error: unknown): void {
   console.error(`safehit: ${describe(error)}`);
-}
-
-function requireUrl(url: string | undefined, schemes: RegExp, flag: string, variable: string, kind: string): string {
-  const option = `${flag} (or ${variable})`;
-  if (url === undefined || !schemes.test(url)) throw invalidOption(option, `the URL of the application's ${kind}`);
-  if (UNESCAPED_PASSWORD.test(url)) throw invalidOption(option, 'a URL whose password is URL-encoded');
-  return url;
 }
 
 function printStatus(namespace: string, relay: Relay): void {
@@ -57,24 +48,23 @@ async function requireSchema(pool: Pool): Promise<void> {
   );
 }
 
+/** A row that is confirmed in a log that nobody follows would be deleted, and invalidate nothing. */
+async function refuseOtherLog(pool: Pool, namespace: string): Promise<void> {
+  if (!(await holdsLog(pool, namespace))) return;
+  const message = `The caches of namespace "${namespace}" keep their log in this database, not in Redis. Add --postgres-log.`;
+  throw new SafehitError('SAFEHIT_FLEET_MISMATCH', message);
+}
+
 async function relay(flags: Flags): Promise<void> {
-  const postgres = requireUrl(
-    flags.postgres,
-    /^postgres(ql)?:\/\//,
-    '--postgres',
-    'DATABASE_URL',
-    'PostgreSQL primary',
-  );
-  const url = requireUrl(flags.redis, /^rediss?:\/\//, '--redis', 'REDIS_URL', 'Redis');
+  const postgres = checkUrl(flags.postgres, 'PostgreSQL primary', '--postgres (or DATABASE_URL)');
+  if (!flags.postgresLog) checkUrl(flags.redis, 'Redis', '--redis (or REDIS_URL)');
   const reportMs = parseDuration(flags.reportEvery, '--report-every');
   if (reportMs < 100 || reportMs > 864e5) throw invalidOption('--report-every', 'from 100ms to 1d');
   const namespaces = [...new Set(flags.namespace)];
-  const secret = process.env.SAFEHIT_SECRET;
 
   // Loaded late, so that --print-sql and --help work without the optional peers.
-  const [{ default: pg }, { redisStore }, { Fleet }, { Relay }] = await Promise.all([
+  const [{ default: pg }, { Fleet }, { Relay }] = await Promise.all([
     import('pg'),
-    import('../../adapters/redis/index.js'),
     import('../../adapters/postgres/fleet.js'),
     import('../../adapters/postgres/relay.js'),
   ]);
@@ -90,7 +80,8 @@ async function relay(flags: Flags): Promise<void> {
   try {
     await requireSchema(pool);
     for (const namespace of namespaces) {
-      const store = redisStore({ url, ...(secret !== undefined && { secret }), onError: printError });
+      if (!flags.postgresLog) await refuseOtherLog(pool, namespace);
+      const store = await openStore(flags, printError);
       const fleet = new Fleet(createCache({ memory: false, store, namespace, salt: flags.salt }));
       fleets.push(fleet);
       await fleet.checkAgainst(pool);
@@ -123,14 +114,12 @@ function untilSignal(): Promise<void> {
 }
 
 export function configure(command: Command): void {
-  command
-    .addOption(new Option('--postgres <url>', 'the database that holds the outbox').env('DATABASE_URL'))
-    .addOption(new Option('--redis <url>', "the application's store").env('REDIS_URL'))
+  command.addOption(new Option('--postgres <url>', 'the database that holds the outbox').env('DATABASE_URL'));
+  addStoreOptions(command, { redisVariable: 'REDIS_URL' })
     .option('--namespace <name...>', 'the cache namespaces to serve', ['default'])
     .addOption(new Option('--salt <text>', "the caches' salt, if they have one").env('SAFEHIT_SALT'))
     .option('--report-every <duration>', 'how often to print the lag and the backlog', '10s')
     .option('--print-sql', 'print the schema and exit')
-    .addHelpText('after', "\nIf the application's store has a secret, set SAFEHIT_SECRET to it.")
     .configureOutput({ outputError: (text, write) => write(withoutUrls(text)) })
     .action(async (flags: Flags) => {
       if (flags.printSql) process.stdout.write(schemaSql);

@@ -1,0 +1,129 @@
+import { Socket } from 'node:net';
+import type { Client } from 'pg';
+import { ignore, LEASE_MS } from '../../../core/port.js';
+import { type Clock, SafehitError } from '../../../index.js';
+
+const CONNECT_MS = 3000;
+/** After a failed attempt, statements fail with its error for this long, rather than each making another. */
+const COOL_DOWN_MS = 50;
+
+/** A client with its socket, which can be ended without the server's help. */
+interface Link {
+  readonly client: Client;
+  readonly socket: Socket;
+}
+
+/**
+ * One connection, made on demand and again whenever it has ended. It runs one piece of work at a time, and gives up on
+ * work that has waited or run for a lease. It never keeps the process alive: the caller's deadline does that.
+ */
+export class Connection {
+  private current: Link | undefined;
+  private connectedAt = 0;
+  private dialling: Promise<Link> | undefined;
+  private failure: { error: unknown; until: number } | undefined;
+  private queue: Promise<unknown> = Promise.resolve();
+  private readonly sockets = new Set<Socket>();
+  private closed = false;
+
+  /** `prepare` runs on each new client before it is used. */
+  constructor(
+    private readonly url: string,
+    private readonly clock: Clock,
+    private readonly prepare?: (client: Client) => Promise<unknown>,
+  ) {}
+
+  get isOpen(): boolean {
+    return this.current?.socket.destroyed === false;
+  }
+
+  use<T>(work: (client: Client) => Promise<T>): Promise<T> {
+    const askedAt = this.clock.now();
+    const done = this.queue.then(async () => {
+      if (this.clock.now() - askedAt > LEASE_MS) throw unanswered();
+      const { client, socket } = this.isOpen ? (this.current as Link) : await this.connect();
+      return this.within(LEASE_MS, socket, work(client));
+    });
+    this.queue = done.catch(ignore);
+    return done;
+  }
+
+  /** Connects afresh if the connection is older than `ageMs`. The old one serves until then: a busy server may have no other. */
+  replace(ageMs = 0): void {
+    if (!this.isOpen || this.clock.now() - this.connectedAt < ageMs) return;
+    this.connectedAt = this.clock.now();
+    this.connect().catch(ignore);
+  }
+
+  close(): void {
+    this.closed = true;
+    // This writes the goodbye at once. Nothing waits for the server's.
+    this.current?.client.end().catch(ignore);
+    for (const socket of this.sockets) socket.destroy();
+  }
+
+  private connect(): Promise<Link> {
+    if (this.failure !== undefined && this.clock.now() < this.failure.until) return Promise.reject(this.failure.error);
+    this.dialling ??= this.dial().finally(() => {
+      this.dialling = undefined;
+    });
+    return this.dialling;
+  }
+
+  private async dial(): Promise<Link> {
+    const socket = new Socket().unref();
+    this.sockets.add(socket.once('close', () => this.sockets.delete(socket)));
+    try {
+      const { Client } = await loadPg();
+      if (this.closed) throw new SafehitError('SAFEHIT_CLOSED', 'The connection to PostgreSQL was closed.');
+      const client = new Client({
+        connectionString: this.url,
+        fallback_application_name: 'safehit log',
+        stream: () => socket,
+      });
+      client.on('error', () => socket.destroy());
+      await this.within(
+        CONNECT_MS,
+        socket,
+        client.connect().then(() => this.prepare?.(client)),
+      );
+      this.retire(this.current);
+      this.current = { client, socket };
+      this.connectedAt = this.clock.now();
+      return this.current;
+    } catch (error) {
+      socket.destroy();
+      this.failure = { error, until: this.clock.now() + COOL_DOWN_MS };
+      throw error;
+    }
+  }
+
+  private retire(link: Link | undefined): void {
+    if (link === undefined || link.socket.destroyed) return;
+    this.queue.then(() => this.within(LEASE_MS, link.socket, link.client.end())).catch(ignore);
+  }
+
+  private within<T>(limitMs: number, socket: Socket, work: Promise<T>): Promise<T> {
+    return new Promise((resolve, reject) => {
+      const giveUp = (): void => {
+        reject(unanswered());
+        socket.destroy();
+      };
+      const timer = this.clock.after(limitMs, giveUp, 'background');
+      work.finally(() => timer.cancel()).then(resolve, reject);
+    });
+  }
+}
+
+async function loadPg(): Promise<{ Client: typeof Client }> {
+  try {
+    return (await import('pg')).default;
+  } catch (cause) {
+    const message = `postgresStore cannot load the package pg (npm install pg): ${(cause as Error).message}`;
+    throw new SafehitError('SAFEHIT_STORE_UNAVAILABLE', message, { cause });
+  }
+}
+
+function unanswered(): SafehitError {
+  return new SafehitError('SAFEHIT_TIMEOUT', 'PostgreSQL did not answer in time.');
+}

@@ -1,0 +1,112 @@
+import { createHash } from 'node:crypto';
+import type { Client } from 'pg';
+import { ignore, type Message, type Session, type TagId } from '../../../core/port.js';
+import { Connection } from './connection.js';
+
+const RECORD_PART = /^record ((\w+) (\d+) (\d+) (\w+)) (\d+) (\d+) ([\d, -]+)$/;
+const ACK = /^ack (\w+) (\w+) (\d+)$/;
+const EPOCH = /^epoch (\w+)$/;
+
+/** The protocol's messages, over `LISTEN` and `NOTIFY` on a connection of their own. */
+export class Messages {
+  /** What every member hears. */
+  readonly channel: string;
+  private readonly connection: Connection;
+  private isWanted = false;
+  private starting: Promise<void> | undefined;
+  /** A long record comes in parts. Behind a pooler any of them may be missing. */
+  private partial = { header: '', parts: 0, body: '' };
+  /** Acknowledgements that wait for the connection, by inbox. A later one covers an earlier one. */
+  private unsent: { readonly acks: Map<string, string>; readonly sent: Promise<unknown> } | undefined;
+
+  constructor(
+    url: string,
+    private readonly session: Session,
+  ) {
+    this.channel = this.channelOf('');
+    this.connection = new Connection(url, session.clock, (client) => this.subscribe(client));
+  }
+
+  listen(): Promise<void> {
+    this.isWanted = true;
+    this.starting ??= this.connection
+      .use(async () => {})
+      .finally(() => {
+        this.starting = undefined;
+      });
+    return this.starting;
+  }
+
+  /** Listens again if the connection has ended. */
+  resume(): void {
+    if (this.isWanted && !this.connection.isOpen) this.listen().catch(ignore);
+  }
+
+  async acknowledge(to: string, epoch: string, number: number): Promise<void> {
+    this.unsent ??= this.nextBatch();
+    this.unsent.acks.set(this.channelOf(to), `ack ${epoch} ${this.session.process} ${number}`);
+    await this.unsent.sent;
+  }
+
+  reconnect(): void {
+    this.connection.replace();
+  }
+
+  close(): void {
+    this.isWanted = false;
+    this.connection.close();
+  }
+
+  private nextBatch(): NonNullable<Messages['unsent']> {
+    const acks = new Map<string, string>();
+    const seal = (): void => {
+      if (this.unsent?.acks === acks) this.unsent = undefined;
+    };
+    const text = 'SELECT pg_notify(inbox, ack) FROM unnest($1::text[], $2::text[]) AS given (inbox, ack)';
+    const sent = this.connection.use((client) => {
+      seal();
+      return client.query(text, [[...acks.keys()], [...acks.values()]]);
+    });
+    return { acks, sent: sent.finally(seal) };
+  }
+
+  /** A name has at most 63 bytes, so it is a hash. */
+  private channelOf(process: string): string {
+    const { namespace, fingerprint } = this.session;
+    return `safehit_${createHash('sha256').update(`${namespace} ${fingerprint} ${process}`).digest('hex').slice(0, 32)}`;
+  }
+
+  private subscribe(client: Client): Promise<unknown> {
+    const channels = [this.channel, this.channelOf(this.session.process)];
+    client.on('notification', ({ channel, payload = '' }) => {
+      // A pooler also passes on what its other clients listened for.
+      const message = channels.includes(channel) ? this.parse(payload) : undefined;
+      if (message !== undefined) this.session.onMessage(message);
+    });
+    return client.query(channels.map((channel) => `LISTEN ${channel}`).join('; '));
+  }
+
+  private parse(text: string): Message | undefined {
+    const part = RECORD_PART.exec(text);
+    if (part !== null) return this.assemble(part);
+    const ack = ACK.exec(text);
+    if (ack !== null) return { kind: 'ack', epoch: ack[1], member: ack[2], number: Number(ack[3]) };
+    const epoch = EPOCH.exec(text)?.[1];
+    return epoch === undefined ? undefined : { kind: 'epoch', epoch };
+  }
+
+  private assemble([, header, epoch, number, time, author, part, parts, text]: RegExpExecArray): Message | undefined {
+    if (part === '1') this.partial = { header, parts: 0, body: '' };
+    const { partial } = this;
+    if (partial.header !== header || partial.parts + 1 !== Number(part)) return undefined;
+    partial.parts++;
+    partial.body += text;
+    if (part !== parts) return undefined;
+    const [hard, soft = []] = partial.body.split(' ').map(parseTags);
+    return { kind: 'record', epoch, record: { number: Number(number), time: Number(time), author, hard, soft } };
+  }
+}
+
+function parseTags(text: string): TagId[] {
+  return text === '' ? [] : text.split(',').map(Number);
+}

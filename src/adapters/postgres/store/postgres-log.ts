@@ -1,0 +1,176 @@
+import type { Client } from 'pg';
+import type {
+  LogOnlyBackend,
+  LogRecord,
+  LogState,
+  Mark,
+  MemberState,
+  Roster,
+  RosterRequest,
+  Session,
+  SyncReply,
+  SyncRequest,
+  TagHistory,
+  TagId,
+  TagTable,
+} from '../../../core/port.js';
+import { type ErrorCode, SafehitError } from '../../../index.js';
+import { Connection } from './connection.js';
+import { Messages } from './messages.js';
+import { LOG_VERSION, logSchemaSql, REFUSED } from './schema.js';
+import { Strain } from './strain.js';
+
+/** The address is looked up afresh this often, since it may have moved on from a server that still answers. */
+const CONNECTION_LIFETIME_MS = 10_000;
+/** The SQLSTATEs for a schema and a procedure that do not exist. */
+const NOT_INSTALLED = ['3F000', '42883'];
+const RETENTION = { records: 10_000, tags: 500_000 };
+
+/** What a reply tells of the log itself. */
+export interface Whereabouts {
+  /** Names the database. A failover to a standby keeps it. */
+  readonly place: string;
+  /** Some process has lately confirmed invalidations both here and in another log. */
+  readonly isMoving: boolean;
+}
+
+export interface LogOptions {
+  /** This process is one of those. */
+  readonly isMoving?: boolean | undefined;
+  /** How many records a member may catch up on, and how many tags the log keeps, with one more for each record. */
+  readonly retention?: typeof RETENTION | undefined;
+  /** A reply counts only once this has resolved. */
+  readonly vouch?: (whereabouts: Whereabouts) => Promise<void>;
+}
+
+interface Reply<Result> extends Whereabouts {
+  readonly state: LogState;
+  readonly floor: Mark;
+  readonly binding: string;
+  readonly result: Result[];
+}
+
+type Pair = [number: number, time: number];
+type Operation = 'sync' | 'append' | 'roster' | 'lookUp' | 'leave';
+
+/** `LogBackend` on PostgreSQL, with two connections: one for the operations and one for the messages. */
+export class PostgresLog implements LogOnlyBackend {
+  private readonly connection: Connection;
+  private readonly messages: Messages;
+  private readonly strain: Strain;
+  private binding: string | undefined;
+
+  constructor(
+    url: string,
+    private readonly session: Session,
+    private readonly options: LogOptions = {},
+  ) {
+    this.connection = new Connection(url, session.clock);
+    this.messages = new Messages(url, session);
+    this.strain = new Strain(session.clock);
+  }
+
+  get loadShare(): number {
+    return this.strain.loadShare;
+  }
+
+  async sync({ epoch, applied, settle, retire }: SyncRequest): Promise<SyncReply> {
+    const { state, result } = await this.operate<LogRecord>('sync', {
+      epoch,
+      applied,
+      settle,
+      retire: retire ? epoch : '',
+    });
+    return { ...state, records: result };
+  }
+
+  async append(hard: readonly TagId[], soft: readonly TagId[], retire: boolean): Promise<Roster> {
+    const request = { hard: `{${hard}}`, soft: `{${soft}}`, retire: retire ? '*' : '' };
+    const { state, result } = await this.operate<MemberState>('append', request);
+    return { ...state, members: result };
+  }
+
+  async roster(request: RosterRequest): Promise<Roster> {
+    const { state, result } = await this.operate<MemberState>('roster', request);
+    return { ...state, members: result };
+  }
+
+  async lookUp(tags: readonly TagId[]): Promise<TagTable> {
+    const { state, floor, result } = await this.operate<[Pair | null, Pair[]]>('lookUp', { tags: `{${tags}}` });
+    const toHistory = ([hard, [soft, earlier]]: (typeof result)[number]): TagHistory => ({
+      hard: toMark(hard),
+      soft: toMark(soft),
+      earlierSoft: toMark(earlier).number,
+    });
+    return { ...state, floor, histories: result.map(toHistory) };
+  }
+
+  async leave(): Promise<void> {
+    await this.operate('leave', {});
+  }
+
+  acknowledge(to: string, epoch: string, number: number): Promise<void> {
+    return this.messages.acknowledge(to, epoch, number);
+  }
+
+  shardOf(): string {
+    return 'postgres';
+  }
+
+  listen(): Promise<void> {
+    return this.messages.listen();
+  }
+
+  reconnect(): void {
+    this.connection.replace();
+    this.messages.reconnect();
+  }
+
+  close(): void {
+    this.connection.close();
+    this.messages.close();
+  }
+
+  private async operate<Result>(operation: Operation, details: object): Promise<Reply<Result>> {
+    const { clock, namespace, fingerprint, process } = this.session;
+    const { isMoving, retention = RETENTION, vouch } = this.options;
+    const { channel } = this.messages;
+    const common = { version: LOG_VERSION, operation, namespace, fingerprint, process, channel, isMoving, retention };
+    const request = JSON.stringify({ ...details, ...common });
+    this.connection.replace(CONNECTION_LIFETIME_MS);
+    const text = await this.connection.use(async (client) => {
+      const askedAt = clock.now();
+      const answer = await call(client, request).catch(explain);
+      if (operation === 'sync') this.strain.noteRenewal(clock.now() - askedAt);
+      return answer;
+    });
+    const reply: Reply<Result> = JSON.parse(text);
+    // The messages may still come from the server that the operations have left.
+    if (this.binding !== undefined && this.binding !== reply.binding) this.messages.reconnect();
+    this.binding = reply.binding;
+    this.messages.resume();
+    await vouch?.(reply);
+    return reply;
+  }
+}
+
+/** The statement is not prepared by name, which a pooler could not follow. */
+async function call(client: Client, request: string): Promise<string> {
+  const run = async (): Promise<string> =>
+    (await client.query('CALL safehit_log.run($1, NULL)', [request])).rows[0].reply;
+  try {
+    return await run();
+  } catch (error) {
+    if (!NOT_INSTALLED.includes((error as { code: string }).code)) throw error;
+    await client.query(`SET TRANSACTION ISOLATION LEVEL READ COMMITTED; ${logSchemaSql}`);
+    return run();
+  }
+}
+
+function explain(error: Error & { code?: string; detail?: string }): never {
+  throw error.code === REFUSED ? new SafehitError(error.detail as ErrorCode, error.message) : error;
+}
+
+function toMark(pair: Pair | null | undefined): Mark {
+  return { number: pair?.[0] ?? 0, time: pair?.[1] ?? 0 };
+}
