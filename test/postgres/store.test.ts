@@ -14,13 +14,10 @@ import { startPooler } from '../servers/postgres-pooler.js';
 import { startRedis } from '../servers/redis.js';
 import { startRelay } from '../servers/redis-relay.js';
 import { bump, cached, newSite, poolOn, relayCommand, SECRET, servers, until, useServers } from './site.fixture.js';
+import { expectCoherent, onPostgres, quiet, settle } from './store.fixture.js';
 
 useServers();
 
-const quiet = () => {};
-const onPostgres = (url, options = {}) => ({
-  store: postgresStore({ url, secret: SECRET, onError: quiet, ...options }),
-});
 const sync = (log, epoch = '', applied = 0) => log.sync({ epoch, applied, settle: false, retire: false });
 
 function openLog(url, process = 'a', clock = systemClock) {
@@ -29,21 +26,11 @@ function openLog(url, process = 'a', clock = systemClock) {
   return log;
 }
 
-/** `reader` holds row 1 in memory, and must have the new version as soon as `writer` has invalidated it. */
-async function expectCoherent(site, writer, reader) {
-  await cached(reader.documents, { id: 1 });
-  const before = await reader.documents.get({ id: 1 });
-  await bump(site.pool, 1);
-  const receipt = await writer.documents.invalidate({ id: 1 });
-  expect(await reader.documents.get({ id: 1 })).toBe(before + 1);
-  return receipt;
-}
-
 describe('a cache', () => {
   test('without values is coherent across processes, and shares loads within each', async () => {
     const site = await newSite();
     const [a, b] = [site.reader(onPostgres(site.url)), site.reader(onPostgres(site.url))];
-    await cached(a.documents, { id: 1 });
+    await settle(site, a);
     expect(await expectCoherent(site, a, b)).toMatchObject({
       confirmed: true,
       lapsed: [],
@@ -64,6 +51,7 @@ describe('a cache', () => {
         onPostgres(site.url, { values: redisStore({ url: redis.url }), onError: (error) => errors.push(error) }),
       );
     const [a, b] = [open(), open()];
+    await settle(site, a);
     let id = 1;
     const sharing = async () => {
       id = 2 + (id % 99);
@@ -89,6 +77,7 @@ describe('a cache', () => {
     onTestFinished(() => pooler.stop());
     const url = new URL(site.database, pooler.url).href;
     const [a, b] = [site.reader(onPostgres(url)), site.reader(onPostgres(url))];
+    await settle(site, a);
     for (let round = 0; round < 2; round++) await expectCoherent(site, a, b);
   });
 
@@ -96,7 +85,7 @@ describe('a cache', () => {
     const site = await newSite();
     const writer = await site.app(onPostgres(site.url), { relay: false });
     const { documents } = site.reader(onPostgres(site.url));
-    await cached(documents, { id: 1 });
+    await settle(site, { documents });
     const { outcome } = await writer.outbox.transaction((tx) => {
       tx.invalidate({ tags: ['document:1'] });
       return bump(tx.client, 1);
@@ -121,7 +110,7 @@ describe('a cache', () => {
     [{ timeout: '5s' }, /timeout must be/],
     [{ values: 'redis://cache' }, /values must be the result of redisStore/],
     [{ values: postgresStore({ url: 'postgres://' }) }, /values must be the result of redisStore/],
-  ])('refuses %j', ([options, message]) => {
+  ])('refuses the options %#', ([options, message]) => {
     expect(() => createCache(onPostgres(servers.postgres.url, options))).toThrow(message);
   });
 

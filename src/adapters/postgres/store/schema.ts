@@ -111,6 +111,7 @@ const RECORDS = `
     body text := array_to_string(_hard, ',') || ' ' || array_to_string(_soft, ',');
     parts integer := (length(body) - 1) / ${PART_LENGTH} + 1;
     oldest safehit_log.records;
+    _tag bigint;
   BEGIN
     s.head := s.head + 1;
     s.weight := s.weight + _weight;
@@ -121,10 +122,15 @@ const RECORDS = `
 
     WHILE s.weight > (request->'retention'->>'tags')::bigint AND s.floor + 1 < s.head LOOP
       DELETE FROM safehit_log.records WHERE namespace = s.namespace AND number = s.floor + 1 RETURNING * INTO STRICT oldest;
-      DELETE FROM safehit_log.tags
-      WHERE namespace = s.namespace AND is_soft = false AND tag = ANY (oldest.hard || oldest.soft) AND number = oldest.number;
-      DELETE FROM safehit_log.tags
-      WHERE namespace = s.namespace AND is_soft = true AND tag = ANY (oldest.soft) AND number = oldest.number;
+      -- One at a time: given a list, the planner may search the whole namespace.
+      FOREACH _tag IN ARRAY oldest.hard LOOP
+        DELETE FROM safehit_log.tags
+        WHERE namespace = s.namespace AND is_soft = false AND tag = _tag AND number = oldest.number;
+      END LOOP;
+      FOREACH _tag IN ARRAY oldest.soft LOOP
+        DELETE FROM safehit_log.tags
+        WHERE namespace = s.namespace AND is_soft = (_tag > 0) AND tag = _tag AND number = oldest.number;
+      END LOOP;
       s.floor := oldest.number;
       s.floor_at := oldest.at;
       s.weight := s.weight - oldest.weight;
