@@ -19,7 +19,7 @@ import { ReplicaWitness } from './replica-witness.js';
 import * as replies from './replies.js';
 import { runScript, type Script } from './run-script.js';
 import { SentinelWitness } from './sentinel-witness.js';
-import { Subscription } from './subscription.js';
+import { Subscriber } from './subscriber.js';
 import type { Witness } from './witness.js';
 
 export interface BackendOptions {
@@ -42,7 +42,7 @@ export class RedisBackend implements Backend {
   private readonly commands: Connection;
   /** `WAIT` blocks its connection, so with replicas the log has one of its own. */
   private readonly control: Connection;
-  private readonly messages: Subscription;
+  private readonly messages: Subscriber;
   private readonly witness: Witness;
 
   constructor(
@@ -55,7 +55,7 @@ export class RedisBackend implements Backend {
     this.commands = new Connection(driver, clock);
     this.entries = new RedisEntries(this.commands, this.names, process);
     this.control = new Connection(driver, clock);
-    this.messages = new Subscription(driver, this.names, session);
+    this.messages = new Subscriber(driver, this.names, session);
     this.witness = witnessFor(driver, session, this.names.log[0], options);
   }
 

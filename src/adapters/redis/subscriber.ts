@@ -6,11 +6,13 @@ import type { KeyNames } from './key-names.js';
 import { parseMessage } from './replies.js';
 
 const REVIVE_EVERY_MS = 500;
+const REVIVE_DENIED_EVERY_MS = 5000;
 
 /** One process's messages. Once started, it comes back by itself, and needs nothing of the log to do so. */
-export class Subscription {
+export class Subscriber {
   private readonly connection: Connection;
   private timer: Timer | undefined;
+  private denied = false;
   private closed = false;
 
   constructor(
@@ -22,7 +24,8 @@ export class Subscription {
   }
 
   listen(): Promise<void> {
-    if (!this.closed) this.timer ??= this.session.clock.after(REVIVE_EVERY_MS, () => this.revive(), 'background');
+    const delayMs = this.denied ? REVIVE_DENIED_EVERY_MS : REVIVE_EVERY_MS;
+    if (!this.closed) this.timer ??= this.session.clock.after(delayMs, () => this.revive(), 'background');
     return this.connection.use(async () => {});
   }
 
@@ -51,8 +54,10 @@ export class Subscription {
         const message = parseMessage(text);
         if (message !== undefined) this.session.onMessage(message);
       });
+      this.denied = false;
     } catch (cause) {
       if (!isDenial(cause)) throw cause;
+      this.denied = true;
       throw new SafehitError(
         'SAFEHIT_STORE_UNAVAILABLE',
         'Redis denies Pub/Sub, so processes learn of invalidations and finished loads late. Allow PUBLISH and ' +
