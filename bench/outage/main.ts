@@ -1,7 +1,9 @@
 // The standard load through each event. Arguments select runs: each must be a part of the run's name.
 import { setTimeout as sleep } from 'node:timers/promises';
 import { startPostgres } from '../../test/servers/postgres.js';
-import { type RedisServer, startRedis } from '../../test/servers/redis.js';
+import { type RedisServer, startRedis, until } from '../../test/servers/redis.js';
+import { startReplicated, startSentinel } from '../../test/servers/redis-fleets.js';
+import { startRelay } from '../../test/servers/redis-relay.js';
 import type { Sickness } from './load.js';
 import { type Course, type OriginKind, type Result, run } from './run.js';
 import type { SubjectName } from './subjects.js';
@@ -26,6 +28,29 @@ function oneServer(event: (redis: RedisServer) => Promise<unknown>, afterMs: num
     const redis = await startRedis();
     return { redis: redis.url, event: () => event(redis), afterMs, sickness, stop: redis.stop };
   };
+}
+
+function sentinelLoses(which: 'primary' | 'replica'): Event {
+  async function stage(): Promise<Stage> {
+    const group = await startSentinel(1, 3);
+    const [primary, replica] = group.servers;
+    async function event(): Promise<void> {
+      await (which === 'primary' ? primary : replica).kill();
+      if (which === 'primary') await until('the failover', async () => (await group.primary()) === replica);
+    }
+    return { redis: { name: group.name, sentinels: group.sentinels }, event, afterMs: 30_000, stop: group.stop };
+  }
+  return { stage, runs: [['safehit'], ['BentoCache']] };
+}
+
+/** The old primary stays up, and keeps the connections that it has. */
+async function endpointMoves(): Promise<Stage> {
+  const [primary, replica] = await startReplicated(1);
+  const endpoint = await startRelay(primary.port);
+  const event = (): Promise<void> =>
+    replica.command('REPLICAOF', 'NO', 'ONE').then(() => endpoint.retarget(replica.port));
+  const stop = (): Promise<unknown> => Promise.all([endpoint, primary, replica].map((server) => server.stop()));
+  return { redis: endpoint.url, event, afterMs: 30_000, stop };
 }
 
 const sick = (sickness: Sickness): Event => ({
@@ -58,6 +83,9 @@ const EVENTS: Record<string, Event> = {
     stage: oneServer((redis) => redis.restart(), 35_000),
     runs: [['safehit'], ['safehit', 'sheds'], ['safehit, serveDisconnected'], ['BentoCache']],
   },
+  'Under Sentinel, the primary dies': sentinelLoses('primary'),
+  'Under Sentinel, the only replica dies': sentinelLoses('replica'),
+  'The endpoint moves to the promoted replica': { stage: endpointMoves, runs: [['safehit'], ['BentoCache']] },
   "One process's loader hangs": sick('hung loader'),
   'One process runs a slow batch': sick('slow batch'),
   'One process blocks again and again': sick('blocked'),
