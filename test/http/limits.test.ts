@@ -3,8 +3,9 @@ import { createServer } from 'node:http';
 import { PassThrough, Readable } from 'node:stream';
 import { setFlagsFromString } from 'node:v8';
 import { runInNewContext } from 'node:vm';
+import { Hono } from 'hono';
 import { afterAll, beforeAll, describe, expect, onTestFinished, test } from 'vitest';
-import { cachedFetch, cacheHandler } from '../../src/adapters/http/index.js';
+import { cachedFetch, cacheHandler, honoCache } from '../../src/adapters/http/index.js';
 import { requestOf, send } from '../../src/adapters/http/node/messages.js';
 import { ResponseCache } from '../../src/adapters/http/response-cache.js';
 import { CacheRequest } from '../../src/adapters/http/rules/request.js';
@@ -153,6 +154,7 @@ describe('on one Redis', () => {
 
   test.each([
     ['marked for sharing', 0, 'text/plain', 'old'],
+    ['behind other middleware', 0, 'text/plain', 'new'],
     ['not marked', 3, 'text/plain', 'new'],
     ['that may hold a nonce', 0, 'text/html', 'new'],
   ])('an entry of the first edition of the rules, %s', async (name, closedTo, type, expected) => {
@@ -171,7 +173,14 @@ describe('on one Redis', () => {
     await release.get({ host: 'a', target, variant: '' });
     const render = ({ headers }) =>
       headers.has('if-none-match') ? new Response(null, { status: 304 }) : page('new')();
-    const handle = cacheHandler(await join(), render, { name: 'old' });
+    const cache = await join();
+    const behind = () =>
+      new Hono().use(
+        (_, next) => next(),
+        honoCache(cache, { name: 'old' }),
+        async (c) => render(c.req.raw),
+      );
+    const handle = name.startsWith('behind') ? behind().fetch : cacheHandler(cache, render, { name: 'old' });
     expect(await (await handle(new Request(`http://a${target}`))).text()).toBe(expected);
   });
 

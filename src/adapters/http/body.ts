@@ -1,4 +1,4 @@
-import { PassThrough, pipeline, Readable } from 'node:stream';
+import { pipeline, Readable, Transform, type TransformCallback } from 'node:stream';
 import { FanOut, ignore } from '../../core/port.js';
 import { type Clock, SafehitError } from '../../index.js';
 import type { Body } from './rules/answers.js';
@@ -61,8 +61,18 @@ export function share(source: Readable, declared: number, { maxBodyBytes, transi
   let holders = 1;
   const release = (): void => void (--holders === 0 && charge.end());
   charge.raiseTo(declared);
+  // A body of known length is gathered in place, so that its slow readers and the store hold the same bytes.
+  let whole = declared > 0 ? Buffer.allocUnsafeSlow(declared) : undefined;
+  let gathered = 0;
+  const transform = (chunk: Uint8Array, _: unknown, done: TransformCallback): void => {
+    const start = gathered;
+    gathered += chunk.length;
+    if (gathered > declared || !fanOut.isJoinable) whole = undefined;
+    whole?.set(chunk, start);
+    done(null, whole?.subarray(start, gathered) ?? chunk);
+  };
   // As objects, since iterating over bytes would copy all the chunks that wait into one.
-  const chunks = pipeline(source, new PassThrough({ objectMode: true, highWaterMark: 1 }), (error) => {
+  const chunks = pipeline(source, new Transform({ objectMode: true, highWaterMark: 1, transform }), (error) => {
     if (error) fanOut.fail(error);
   });
   let length = 0;
@@ -77,7 +87,7 @@ export function share(source: Readable, declared: number, { maxBodyBytes, transi
   });
   kept.then(release, release);
   return {
-    bytes: kept.then((all) => all && joinChunks(all, length)),
+    bytes: kept.then((all) => all && (length === whole?.length ? whole : joinChunks(all, length))),
     open() {
       if (!fanOut.isJoinable || chunks.errored || holders === 0) return undefined;
       holders++;

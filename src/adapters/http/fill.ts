@@ -9,14 +9,7 @@ import { isTracing } from './rules/credentials.js';
 import { hasNoBody, joinVary, without } from './rules/fields.js';
 import type { Profile } from './rules/profile.js';
 import { ageOf, windowsOf } from './rules/reuse.js';
-import {
-  assess,
-  hasValidator,
-  isDoubtful,
-  type Refusal,
-  type StoredHead,
-  type StoredResponse,
-} from './rules/storage.js';
+import { assess, hasValidator, type Refusal, type StoredHead, type StoredResponse } from './rules/storage.js';
 import { asItLeft, holdsNonce } from './rules/surroundings.js';
 import { tagsOf } from './rules/tags.js';
 import { confirms, type FieldChanges, freshen, validatorsOf } from './rules/validation.js';
@@ -80,7 +73,7 @@ export class Filler {
   private async fill(ctx: Context, caller: Exchange | undefined): Promise<StoredResponse | undefined> {
     const exchange = ctx.context;
     const stored = peekPrevious(ctx) as StoredResponse | undefined;
-    const usable = stored !== undefined && !isDoubtful(stored, this.profile) && selects(stored, exchange.request);
+    const usable = stored !== undefined && !exchange.hooks.refuse?.(stored) && selects(stored, exchange.request);
     const previous = usable ? stored : undefined;
     const validated = previous !== undefined && hasValidator(previous.fields) ? previous : undefined;
     const sentAt = this.clock.wallTime();
@@ -233,7 +226,7 @@ function mayStandIn(previous: StoredHead, exchange: Exchange): boolean {
 }
 
 function declaredLength({ fields }: OriginResponse): number {
-  return Math.max(0, Number(fields['content-length']) || 0);
+  return /^\d+$/.test(fields['content-length']) ? Number(fields['content-length']) : 0;
 }
 
 function hasDeclaredLength({ status, fields }: StoredHead, body: Uint8Array): boolean {

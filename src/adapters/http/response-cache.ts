@@ -79,6 +79,7 @@ export class ResponseCache {
   private readonly responses: Responses;
   private readonly prepared = new WeakMap<StoredResponse, Prepared>();
   private readonly hitForPass = new HitForPass();
+  private isSurrounded = false;
 
   constructor(
     private readonly cache: Cache,
@@ -111,6 +112,11 @@ export class ResponseCache {
     this.responses = cache.define(definition as never) as unknown as Responses;
   }
 
+  /** An adapter has found middleware around the cache that can change a head as it leaves. */
+  noteSurroundings(): void {
+    this.isSurrounded = true;
+  }
+
   /** The answer, if memory holds a fresh one and the request asks for nothing more. */
   hit(request: CacheRequest): Message | undefined {
     if (request.traits & (Trait.directives | Trait.bypass) || !isReadable(request)) return undefined;
@@ -119,7 +125,7 @@ export class ResponseCache {
       stored = this.responses.getIfFresh(identityOf(request, variantOf(stored, request)));
       if (stored !== undefined && !selects(stored, request)) return undefined;
     }
-    if (stored === undefined || isDoubtful(stored, this.profile) || !this.transit.admits(stored.body)) return undefined;
+    if (stored === undefined || this.doubts(stored) || !this.transit.admits(stored.body)) return undefined;
     return this.serve(request, stored);
   }
 
@@ -151,6 +157,10 @@ export class ResponseCache {
     return isSafe(request.method) ? this.pass(request, origin, 'bypass') : this.write(request, origin);
   }
 
+  private doubts(stored: StoredHead): boolean {
+    return isDoubtful(stored, this.profile, this.isSurrounded);
+  }
+
   private serve(request: CacheRequest, stored: StoredResponse): Message {
     const now = this.clock.wallTime();
     let prepared = this.prepared.get(stored);
@@ -168,7 +178,7 @@ export class ResponseCache {
     const isFirst = variant === request.setting;
     if (!isFirst) exchange.reason = 'vary-miss';
     hooks.freshness = (entry, now) => this.freshness(exchange, entry, now, isFirst);
-    hooks.refuse = (stored) => isDoubtful(stored as StoredResponse, this.profile);
+    hooks.refuse = (stored) => this.doubts(stored as StoredResponse);
     hooks.onPartial = (progress) => this.follow(exchange, progress as Progress);
     if (request.method === 'HEAD' || asked.has('only-if-cached') || this.hitForPass.has(request)) hooks.load = false;
     // A handler goes on when its client leaves, and its adapter reports that through the response.

@@ -53,8 +53,7 @@ export class Capture {
 
   constructor(private readonly res: ServerResponse) {
     this.earlier = structuredClone(res.getHeaders());
-    const isHooked = res.writeHead !== ServerResponse.prototype.writeHead;
-    const leaving = isHooked ? new Promise<LateChanges>((resolve) => (this.left = resolve)) : undefined;
+    const leaving = isHooked(res) ? new Promise<LateChanges>((resolve) => (this.left = resolve)) : undefined;
     const { fields: earlier } = headOf(0, '', linesOf(this.earlier));
     this.outlet = this.takeOver();
     this.response = new Promise((resolve, reject) => {
@@ -197,6 +196,11 @@ export class Capture {
     else if (this.head !== undefined) this.resolve({ ...measured(this.head, last, res), body: last });
     return res;
   }
+}
+
+/** Whether earlier middleware can change the head as it is written. */
+export function isHooked(res: ServerResponse): boolean {
+  return res.writeHead !== ServerResponse.prototype.writeHead;
 }
 
 export function clientGone(): Error {

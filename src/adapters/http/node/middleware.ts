@@ -7,7 +7,7 @@ import type { ResponseCache } from '../response-cache.js';
 import { generated, type Message } from '../rules/answers.js';
 import type { Audience, CacheRequest } from '../rules/request.js';
 import { applyChanges, type FieldChanges } from '../rules/validation.js';
-import { Capture, clientGone } from './capture.js';
+import { Capture, clientGone, isHooked } from './capture.js';
 import { conform } from './conform.js';
 import { requestOf, send } from './messages.js';
 import { claim, refresherFor, replayOf } from './replay.js';
@@ -52,6 +52,7 @@ export function cacheMiddleware<R extends IncomingMessage = IncomingMessage>(
   const { responses, policy, audienceOf } = openRoute(cache, options, 'cacheMiddleware');
   return (req, res, next) => {
     const audience = audienceOf(req);
+    if (isHooked(res)) responses.noteSurroundings();
     const request = requestOf(req, targetOf(req), audience ?? PUBLIC).under(policy);
     const hit = audience === undefined || replayOf(req, responses) ? undefined : responses.hit(request);
     if (hit !== undefined) send(res, hit);
@@ -74,6 +75,7 @@ export function fastifyCache<R extends FastifyRequestLike = FastifyRequestLike>(
   return (incoming, reply, done) => {
     const req = incoming.raw;
     const audience = audienceOf(incoming);
+    if (isHooked(reply.raw)) responses.noteSurroundings();
     const request = requestOf(req, targetOf(req), audience ?? PUBLIC).under(policy);
     const hit = audience === undefined || replayOf(req, responses) ? undefined : responses.hit(request);
     // Fastify holds the fields that earlier hooks set apart from the raw response.

@@ -124,10 +124,12 @@ export function hasValidator(fields: Fields): boolean {
 
 /**
  * Whether an entry must be loaded again because today's rules might have refused it. The first edition let a cookie or
- * an unknown field fill an entry that was not marked for sharing, and did not look for a page's nonce.
+ * an unknown field fill an entry that was not marked for sharing, did not look for a page's nonce, and did not see what
+ * middleware around the cache added late.
  */
-export function isDoubtful({ rules, closedTo, fields }: StoredHead, profile: Profile): boolean {
-  return rules === undefined && (closedTo !== 0 || (!profile.remote && /html/i.test(fields['content-type'] ?? '')));
+export function isDoubtful({ rules, closedTo, fields }: StoredHead, profile: Profile, isSurrounded: boolean): boolean {
+  if (rules !== undefined) return false;
+  return closedTo !== 0 || isSurrounded || (!profile.remote && /html/i.test(fields['content-type'] ?? ''));
 }
 
 /** What a response shows that it varies by. Middleware often lists a field only when it has acted on it. */

@@ -39,9 +39,10 @@ export function honoCache<C extends HonoContextLike = HonoContextLike>(
   return async function middleware(c, next) {
     const incoming = incomingIn(c.env);
     const audience = audienceOf(c);
+    const isFirst = c.req.matchedRoutes?.[0].handler === middleware;
+    if (!isFirst) responses.noteSurroundings();
     const request = requestOf(c.req.raw, incoming, audience, policy);
     const hit = audience && !replayOf(incoming, responses) ? responses.hit(request) : undefined;
-    const isFirst = c.req.matchedRoutes?.[0].handler === middleware;
     if (hit === undefined) return handle(responses, request, { c, next, clock, isFirst, bypasses: !audience });
     return isFirst ? new Response(...partsOf(hit)) : responseIn(c, hit, earlierFields(c));
   };
