@@ -2,10 +2,11 @@ import { sql } from 'drizzle-orm';
 import { drizzle } from 'drizzle-orm/node-postgres';
 import { integer, pgTable } from 'drizzle-orm/pg-core';
 import fc from 'fast-check';
+import { Kysely, PostgresDialect } from 'kysely';
 import { describe, expect, test } from 'vitest';
 import { openOutbox, schemaSql, triggerSql } from '../../src/adapters/postgres/index.js';
 import { createCache } from '../../src/index.js';
-import { bump, cached, newSite, poolOn, useServers } from './site.fixture.js';
+import { bump, cached, newSite, onRedis, poolOn, useServers } from './site.fixture.js';
 
 useServers();
 
@@ -21,6 +22,38 @@ async function quietSite() {
 }
 
 describe('recording', () => {
+  test('in a Kysely transaction, and flush reaches another process even while a relay holds the row', async () => {
+    const site = await newSite();
+    const { outbox } = await site.app(onRedis(), { relay: false });
+    const { documents } = site.reader(onRedis());
+    const db = new Kysely({ dialect: new PostgresDialect({ pool: site.pool }) });
+    await cached(documents, { id: 1 });
+    await expect(outbox.record(db, ['document:1'])).rejects.toThrow('not a pool');
+    await db.transaction().execute(async (trx) => {
+      await trx.updateTable('documents').set({ version: 1 }).execute();
+      await outbox.record(trx, ['document:1']);
+    });
+    await (await site.session()).query('BEGIN; DELETE FROM safehit.outbox');
+    await outbox.flush();
+    expect(await documents.get({ id: 1 })).toBe(1);
+  });
+
+  test('a load that reads through the transaction stores nothing', async () => {
+    const site = await newSite();
+    const { outbox, cache } = await site.app();
+    let ambient = site.pool;
+    const load = async () => (await ambient.query('SELECT version FROM documents WHERE id = 1')).rows[0].version;
+    const version = cache.define({ name: 'version', scope: 'public', key: [], ttl: '1h', load });
+    const rolledBack = outbox.transaction(async ({ client }) => {
+      ambient = client;
+      await bump(client, 1);
+      throw new Error(`Saw ${await version.get({})}`);
+    });
+    await expect(rolledBack).rejects.toThrow('Saw 1');
+    ambient = site.pool;
+    expect(await version.get({})).toBe(0);
+  });
+
   test('a commit invalidates, and a rollback does not', async () => {
     const site = await newSite();
     const { outbox, documents } = await site.app();
@@ -140,8 +173,9 @@ describe('triggers', () => {
   test('record the old and new tags of every kind of write, without those of null columns', async () => {
     const { pool, take } = await quietSite();
     await pool.query('DELETE FROM documents');
-    await pool.query(triggerSql({ table: 'documents', tags: ['replaced:{id}'] }));
-    await pool.query(triggerSql({ table: 'public.documents', tags: ['document:{id}', 'owner:{owner}'] }));
+    await pool.query(triggerSql({ table: 'documents', tags: ['document:{id}'] }));
+    await pool.query(triggerSql({ table: 'documents', tags: ['document:{id}'] }));
+    await pool.query(triggerSql({ table: 'public.documents', tags: ['owner:{owner}'] }));
     const steps = {
       "INSERT INTO documents VALUES (1, 0, 'a'), (2, 0, NULL)": ['document:1', 'document:2', 'owner:a'],
       "UPDATE documents SET owner = 'b' WHERE id = 1": ['document:1', 'owner:a', 'owner:b'],
@@ -152,6 +186,54 @@ describe('triggers', () => {
       await pool.query(statement);
       expect(await take()).toEqual(tags);
     }
+  });
+
+  test('fire under replication, also when installed again', async () => {
+    const { pool, take } = await quietSite();
+    await pool.query(triggerSql({ table: 'documents', tags: ['document:{id}'] }).repeat(2));
+    await pool.query('SET LOCAL session_replication_role = replica; DELETE FROM documents WHERE id = 1');
+    expect(await take()).toEqual(['document:1']);
+  });
+
+  test.each(['RENAME owner TO keeper', 'DROP owner'])('let writes work and invalidate after %s', async (change) => {
+    const site = await newSite();
+    const { outbox, documents } = await site.app();
+    await site.pool.query(
+      `${triggerSql({ table: 'documents', tags: ['document:{id}', 'owner:{owner}'] })} ALTER TABLE documents ${change}`,
+    );
+    await cached(documents, { id: 1 });
+    await bump(site.pool, 1);
+    await outbox.flush();
+    expect(await documents.get({ id: 1 })).toBe(1);
+  });
+
+  test('record a bounded number of rows for any write, and still invalidate the last', async () => {
+    const site = await quietSite();
+    await site.pool.query(
+      `INSERT INTO documents SELECT generate_series(101, 12000); ${triggerSql({ table: 'documents', tags: ['document:{id}'] })}`,
+    );
+    const { outbox, documents } = await site.app(onRedis(), { relay: false });
+    await cached(documents, { id: 12_000 });
+    await site.pool.query('UPDATE documents SET version = 1');
+    expect(await site.count('safehit.outbox')).toBe(10_001);
+    await outbox.flush();
+    expect([await documents.get({ id: 12_000 }), await site.count('safehit.outbox')]).toEqual([1, 0]);
+  });
+
+  test('never tag a generated column that is null in triggers', async () => {
+    const { pool, take } = await quietSite();
+    // Before PostgreSQL 18 every generated column is stored.
+    const { rowCount: isVirtual } = await pool.query(
+      "SELECT WHERE current_setting('server_version_num')::int >= 180000",
+    );
+    await pool.query(
+      `ALTER TABLE documents ADD twice int GENERATED ALWAYS AS (2 * id) ${isVirtual ? 'VIRTUAL' : 'STORED'}`,
+    );
+    const installed = pool.query(
+      `${triggerSql({ table: 'documents', tags: ['{twice}'] })} DELETE FROM documents WHERE id = 4`,
+    );
+    if (isVirtual) await expect(installed).rejects.toThrow('virtual generated column');
+    else expect(await installed.then(take)).toEqual(['8']);
   });
 
   test('refuse a TRUNCATE that could remove rows unseen', async () => {

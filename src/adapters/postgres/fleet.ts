@@ -1,3 +1,4 @@
+import pg from 'pg';
 import {
   type CacheHandle,
   cacheHandle,
@@ -78,6 +79,17 @@ export class Fleet {
       const receipt = await this.cache.invalidate({ tags: all.slice(start, start + TAGS_PER_APPEND) });
       if (!receipt.confirmed) throw new SafehitError('SAFEHIT_INVALIDATION_UNCONFIRMED', 'The store did not confirm.');
     }
+  }
+
+  /** Deletes outbox rows whose tags are confirmed. One that a relay holds, or a crash brings back, is delivered again. */
+  async deleteRows(database: Queryable, ids: readonly string[]): Promise<void> {
+    await run(
+      database,
+      `SET TRANSACTION ISOLATION LEVEL READ COMMITTED; SET LOCAL synchronous_commit = off; SET LOCAL enable_seqscan = off; SET LOCAL jit = off;
+       DELETE FROM safehit.outbox WHERE ctid = ANY (ARRAY(
+         SELECT ctid FROM safehit.outbox WHERE namespace = ${pg.escapeLiteral(this.namespace)}
+           AND id = ANY ('{${ids.map(BigInt).join(',')}}') FOR UPDATE SKIP LOCKED))`,
+    );
   }
 
   /** Throws if `definition` is of a cache that these invalidations miss, since they would be confirmed all the same. */

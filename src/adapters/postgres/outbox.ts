@@ -1,8 +1,9 @@
 import type { ClientBase, Pool } from 'pg';
 import { checkOptionNames, checkType, invalidOption } from '../../core/port.js';
-import type { Cache } from '../../index.js';
+import { type Cache, untracked } from '../../index.js';
 import { type ErrorListener, reporterFor } from './error-listener.js';
 import { Fleet } from './fleet.js';
+import { flush } from './flush.js';
 import { Journal, type JournalOptions } from './journal.js';
 import { Relay } from './relay.js';
 import { hasSchema, schemaSql } from './schema.js';
@@ -18,6 +19,12 @@ export interface OutboxOptions {
   singleProcess?: boolean;
   /** Hears of outages, rows set aside or neglected, and a sink's failures. By default they are process warnings. */
   onError?: ErrorListener;
+}
+
+/** A Kysely transaction, as far as `record` needs one. */
+export interface KyselyTransaction {
+  readonly isTransaction: boolean;
+  executeQuery(query: never): Promise<unknown>;
 }
 
 /** Ties a cache's invalidations to PostgreSQL's commits. `openOutbox` makes one. */
@@ -45,17 +52,42 @@ export class Outbox {
    * await outbox.record(client, documents.tagsFor({ id }));
    * await client.query('COMMIT');
    */
-  async record(client: ClientBase, tags: readonly string[]): Promise<void> {
+  async record(client: ClientBase | KyselyTransaction, tags: readonly string[]): Promise<void> {
+    const sql = 'SELECT safehit.invalidate($1, $2)';
+    const parameters = [tags, this.fleet.namespace];
+    checkOutboxTags(tags, 'outbox.record');
+    if (isKyselyTransaction(client)) {
+      // What Kysely's CompiledQuery.raw makes.
+      await client.executeQuery({
+        sql,
+        parameters,
+        query: { kind: 'RawNode', sqlFragments: [sql], parameters: [] },
+      } as never);
+      return;
+    }
     // Through a pool the row would commit on its own, and could be delivered before the write is visible.
     if (typeof client?.query !== 'function' || 'totalCount' in client) {
-      throw invalidOption('outbox.record: client', 'the pg client that runs your transaction, not a pool');
+      throw invalidOption(
+        'outbox.record: client',
+        'the pg client or Kysely transaction that makes the write, not a pool',
+      );
     }
-    checkOutboxTags(tags, 'outbox.record');
-    await client.query('SELECT safehit.invalidate($1, $2)', [tags, this.fleet.namespace]);
+    await client.query(sql, parameters);
     // Older releases of pg cannot tell.
     if ((client as { getTransactionStatus?(): string | null }).getTransactionStatus?.() === 'I') {
       throw invalidOption('outbox.record: client', 'in the transaction that makes the write; call it after BEGIN');
     }
+  }
+
+  /**
+   * Resolves once every invalidation that was committed before the call is confirmed, and rejects if one is not.
+   *
+   * @example
+   * await db.transaction((tx) => tx.update(prices).set({ cents: 90 })); // A trigger records the tags.
+   * await outbox.flush();
+   */
+  flush(): Promise<void> {
+    return untracked(() => flush(this.pool, this.fleet));
   }
 
   /**
@@ -90,6 +122,11 @@ export class Outbox {
   async close(): Promise<void> {
     await Promise.all([this.relay, ...this.journals].map((part) => part?.close()));
   }
+}
+
+function isKyselyTransaction(client: unknown): client is KyselyTransaction {
+  const { isTransaction, executeQuery } = (client ?? {}) as Partial<KyselyTransaction>;
+  return isTransaction === true && typeof executeQuery === 'function';
 }
 
 /**

@@ -2,7 +2,7 @@ import { Deadline, ignore, retryPause, sleep } from '../../core/port.js';
 import type { Clock } from '../../index.js';
 import type { ErrorListener } from './error-listener.js';
 
-const POLL_MS = { soon: 5, later: 100 };
+const POLL_MS = { soon: 5, often: 20, later: 100 };
 const FIRST_RETRY_MS = 25;
 const LONGEST_RETRY_MS = 1000;
 const SURVEY_INTERVAL_MS = 1000;

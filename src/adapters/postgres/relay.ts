@@ -58,6 +58,8 @@ export class Relay {
     private readonly pool: Pool,
     private readonly fleet: Fleet,
     private readonly report: ErrorListener,
+    /** Tracking's triggers send no notification, which would queue all commits behind one lock. */
+    private readonly idleLook: 'often' | 'later' = 'later',
   ) {
     this.namespaceSql = pg.escapeLiteral(fleet.namespace);
     this.neglect = new NeglectWatch(fleet.namespace, report);
@@ -129,7 +131,7 @@ export class Relay {
       this.notified = false;
     }
     if (full || resumed) return 'now';
-    return now < this.eagerUntil ? 'soon' : 'later';
+    return now < this.eagerUntil ? 'soon' : this.idleLook;
   }
 
   private async claim(client: PoolClient): Promise<{ owner: string | undefined; rows: OutboxRow[] }> {

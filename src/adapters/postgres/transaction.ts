@@ -1,5 +1,5 @@
 import pg, { type Pool, type PoolClient } from 'pg';
-import { checkChoice, checkOptionNames, checkTags, MAX_TAGS_PER_INVALIDATION } from '../../core/port.js';
+import { checkChoice, checkOptionNames, checkTags, MAX_TAGS_PER_INVALIDATION, OriginRead } from '../../core/port.js';
 import { type InvalidationTarget, SafehitError } from '../../index.js';
 import { connect, isStorable, run } from './connection.js';
 import { type Fleet, type OutboxRow, ROW_COLUMNS, readRows } from './fleet.js';
@@ -53,6 +53,18 @@ export function checkOutboxTags(tags: unknown, where: string): asserts tags is r
   if (index < 0) return;
   const problem = 'holds NUL or half a surrogate pair, which PostgreSQL cannot store; encode it';
   throw new SafehitError('SAFEHIT_INVALID_TAG', `${where}: tag ${index} ${problem}.`);
+}
+
+/** Until the returned function is called, a load that queries `client` is neither stored nor shared. */
+function refuseLoads(client: PoolClient): () => void {
+  const { query } = client;
+  client.query = ((...args: unknown[]) => {
+    OriginRead.current()?.refuse('private', 'it reads in a transaction whose rows may never be committed.');
+    return Reflect.apply(query, client, args);
+  }) as PoolClient['query'];
+  return () => {
+    client.query = query;
+  };
 }
 
 /** One run of `outbox.transaction`. */
@@ -109,6 +121,7 @@ class Write {
   }
 
   private async runWork<T>(client: PoolClient, work: (transaction: Transaction) => T | PromiseLike<T>): Promise<T> {
+    const unwatch = refuseLoads(client);
     try {
       return await work(this.transactionOn(client));
     } catch (cause) {
@@ -118,6 +131,7 @@ class Write {
       throw cause;
     } finally {
       this.open = false;
+      unwatch();
     }
   }
 

@@ -9,6 +9,7 @@ const COMMANDS: Record<string, string> = {
   proxy: 'run a shared HTTP cache in front of one origin',
   semantic: 'calibrate and evaluate a gate for semantic reuse',
   relay: 'carry invalidations from a PostgreSQL outbox to Redis',
+  tracking: "print the SQL that installs or removes trackPool's triggers",
 };
 
 const program = new Command('safehit').showHelpAfterError('(add --help for usage)');

@@ -1,0 +1,179 @@
+// Routes a pool's queries through tracking. Each is bound to the load in which it was called, never to a callback's.
+import { AsyncResource } from 'node:async_hooks';
+import type { Pool, PoolClient } from 'pg';
+import { ignore, OriginRead, type TrackedCache } from '../../../core/port.js';
+import { isUnguardedPrismaRead, UNGUARDED_PRISMA } from './prisma.js';
+import type { Reads } from './reads.js';
+import { Session, type SessionHost, type Submit } from './session.js';
+
+type Callback = (error: unknown, result?: unknown) => void;
+/** `confirmed` is set if the statement committed a write. */
+type Finish = (error: unknown, result: unknown, confirmed: Promise<void> | undefined) => void;
+type Connect = (callback: (error: unknown, client?: PoolClient, release?: unknown) => void) => void;
+
+interface Config {
+  readonly text?: string;
+  readonly name?: string;
+  readonly values?: unknown;
+  readonly callback?: unknown;
+  readonly submit?: unknown;
+}
+
+/** The arguments of `query`, in any of its forms. */
+interface Call {
+  readonly read: OriginRead | undefined;
+  readonly config: string | Config;
+  readonly values: unknown;
+  readonly callback: Callback | undefined;
+}
+
+export interface Tracker extends SessionHost {
+  readonly cache: TrackedCache;
+  readonly reads: Reads;
+}
+
+export class Interceptor {
+  private readonly sessions = new WeakMap<PoolClient, Session>();
+
+  constructor(private readonly tracker: Tracker) {}
+
+  /** In place, so that a reference to the pool from before cannot be used to read unseen. */
+  install(pool: Pool): void {
+    const connect = pool.connect.bind(pool) as Connect;
+    const query = pool.query.bind(pool) as Submit;
+    pool.on('acquire', (client) => this.sessionOf(client));
+    Object.assign(pool, {
+      // A saturated pool calls back in the context of whoever gave a connection back.
+      connect: (callback?: Parameters<Connect>[0]) =>
+        connect((callback && AsyncResource.bind(callback)) as Parameters<Connect>[0]),
+      query: (...args: unknown[]) => {
+        if (!isPlain(args[0])) return query(...args);
+        const call = this.callOf(args);
+        return answer(call, (finish) => this.runOnPool(connect, call, finish));
+      },
+    });
+  }
+
+  private callOf([config, values, last]: unknown[]): Call {
+    if (isUnguardedPrismaRead(config)) this.tracker.cache.doubtRunningLoads(UNGUARDED_PRISMA);
+    const callback = [last, values, (config as Config).callback].find((one) => typeof one === 'function');
+    return {
+      read: OriginRead.current(),
+      config: config as Call['config'],
+      values: typeof values === 'function' ? undefined : values,
+      callback: callback === undefined ? undefined : AsyncResource.bind(callback as Callback),
+    };
+  }
+
+  private sessionOf(client: PoolClient): Session {
+    const known = this.sessions.get(client);
+    if (known !== undefined) return known;
+    const session = new Session(client, client.query.bind(client) as Submit, this.tracker);
+    this.sessions.set(client, session);
+    Object.assign(client, {
+      query: (...args: unknown[]) => {
+        if (args[0] === null || args[0] === undefined) return session.submit(...args);
+        if (!isPlain(args[0])) return stream(session, args);
+        const call = this.callOf(args);
+        return answer(call, (finish) => this.run(session, call, finish));
+      },
+    });
+    return session;
+  }
+
+  /** The connection goes back before the write is confirmed, since the loads that it sets off need connections. */
+  private runOnPool(connect: Connect, call: Call, finish: Finish): void {
+    connect((failure, client) => {
+      if (client === undefined) {
+        call.read?.refuse('unstorable');
+        finish(failure, undefined, undefined);
+        return;
+      }
+      // A lost connection also fails the statement, which is where it is handled.
+      client.on('error', ignore);
+      this.run(this.sessionOf(client), call, (error, result, confirmed) => {
+        client.off('error', ignore);
+        client.release(error as Error | undefined);
+        finish(error, result, confirmed);
+      });
+    });
+  }
+
+  private run(session: Session, { read, config, values }: Call, finish: Finish): void {
+    const text = typeof config === 'string' ? config : config.text;
+    const done: Callback = (error, result) => finish(error, result, session.give());
+    const send = (then: Callback): void => {
+      const wasInTransaction = session.inTransaction;
+      // pg writes the callback into the object that it is given.
+      session.send(typeof config === 'string' ? config : copyOf(config), values, (error, result) => {
+        session.ran(text);
+        if (!wasInTransaction && session.inTransaction) session.owner = read;
+        then(error, result);
+      });
+    };
+    const start = (): void => {
+      // Whatever runs in a load's transaction shapes its value, even if a callback has lost the scope.
+      const reader = read ?? session.owner;
+      if (session.owner && !session.owner.isSameLoad(reader)) session.owner.refuse('unstorable');
+      if (reader === undefined || typeof text !== 'string') {
+        reader?.refuse('private', 'it runs a prepared statement by its name alone. Pass its text too.');
+        send(done);
+        return;
+      }
+      const sent = (): Promise<unknown> =>
+        new Promise((resolve, reject) => send((error, result) => (error ? reject(error) : resolve(result))));
+      this.tracker.reads.run(reader, session, text, values || (config as Config).values, sent).then(
+        (result) => process.nextTick(done, undefined, result),
+        (error: unknown) => process.nextTick(done, error),
+      );
+    };
+    session.take(() => marked(session, start));
+  }
+}
+
+function isPlain(config: unknown): boolean {
+  return typeof config === 'string' || (typeof config === 'object' && config !== null && !('submit' in config));
+}
+
+/** An object such as `sql-template-strings` makes has its text in a getter of its class. */
+function copyOf(config: Config): Config {
+  return { ...config, text: config.text, values: config.values, name: config.name };
+}
+
+/** If the marking fails, the statement's own error says why. */
+function marked(session: Session, then: () => void): void {
+  const marking = session.mark();
+  if (marking === undefined) then();
+  else marking.then(then, then);
+}
+
+/** A cursor or a COPY stream. pg keeps later statements waiting until it ends, and its writes are confirmed then. */
+function stream(session: Session, args: unknown[]): unknown {
+  OriginRead.current()?.refuse('private', 'it reads through a cursor or a stream.');
+  session.owner?.refuse('private');
+  session.take(() =>
+    marked(session, () => {
+      session.ran(undefined);
+      session.submit(...args);
+      void session.give();
+    }),
+  );
+  return args[0];
+}
+
+/** Gives the outcome to the call's callback, or as a promise, once what it committed is confirmed. */
+function answer({ callback }: Call, start: (finish: Finish) => void): Promise<unknown> | undefined {
+  const begin = (then: Callback): void =>
+    start((error, result, confirmed) => {
+      if (confirmed === undefined) then(error, result);
+      else void confirmed.then(() => process.nextTick(then, error, result));
+    });
+  if (callback !== undefined) return void begin(callback);
+  return new Promise((resolve, reject) => begin((error, result) => (error ? reject(error) : resolve(result)))).catch(
+    (error: Error) => {
+      // As pg does, so that the stack leads to the caller and not to a socket.
+      if (error instanceof Error) Error.captureStackTrace(error);
+      throw error;
+    },
+  );
+}

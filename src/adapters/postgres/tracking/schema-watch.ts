@@ -1,0 +1,110 @@
+// Notices changes that fire no trigger and can still alter an answer, or what a statement depends on.
+import type { Pool } from 'pg';
+import { ignore, sleep, type TrackedCache } from '../../../core/port.js';
+import { run } from '../connection.js';
+import type { ErrorListener } from '../error-listener.js';
+import type { Fleet } from '../fleet.js';
+import { FIRST_USER_OID } from './catalog.js';
+import { SCHEMA_TAG } from './tags.js';
+
+const POLL_MS = 1000;
+
+/**
+ * A catalog row's `xmin` moves with every change, also one that is undone before the next look, such as a trigger
+ * disabled for a while. Temporary objects are left out, since they come and go in ordinary work.
+ */
+const FINGERPRINT = `
+  WITH schemas AS (SELECT oid, xmin FROM pg_namespace WHERE nspname !~ '^(pg_|safehit(_|$))'),
+  relations AS (
+    SELECT oid, xmin, relfilenode FROM pg_class WHERE oid >= ${FIRST_USER_OID} AND relkind IN ('r', 'p', 'v', 'f', 'c')
+      AND relpersistence = 'p' AND relnamespace IN (SELECT oid FROM schemas))
+  SELECT sum(hashtextextended(part, 0))::text AS fingerprint FROM (
+    SELECT concat_ws(' ', oid, xmin, relfilenode) FROM relations
+    UNION ALL SELECT concat_ws(' ', oid, xmin) FROM schemas
+    ${Object.entries({
+      pg_attribute: 'attrelid',
+      pg_rewrite: 'ev_class',
+      pg_policy: 'polrelid',
+      pg_trigger: 'tgrelid',
+      pg_inherits: 'inhrelid',
+      pg_index: 'indrelid',
+    })
+      .map(
+        ([catalog, relation]) =>
+          `UNION ALL SELECT concat_ws(' ', '${catalog}', ${relation}, xmin) FROM ${catalog}
+           WHERE ${relation} >= ${FIRST_USER_OID} AND ${relation} IN (SELECT oid FROM relations)`,
+      )
+      .join('\n')}
+    UNION ALL SELECT concat_ws(' ', oid, xmin) FROM pg_proc WHERE oid >= ${FIRST_USER_OID} AND pronamespace IN (SELECT oid FROM schemas)
+    ${['pg_enum', 'pg_operator', 'pg_cast', 'pg_collation']
+      .map((catalog) => `UNION ALL SELECT concat_ws(' ', oid, xmin) FROM ${catalog} WHERE oid >= ${FIRST_USER_OID}`)
+      .join('\n')}
+    UNION ALL SELECT concat_ws(' ', roleid, member, xmin) FROM pg_auth_members
+    UNION ALL SELECT concat_ws(' ', oid, rolname, rolsuper, rolinherit, rolbypassrls) FROM pg_roles
+  ) parts (part)`;
+
+export class SchemaWatch {
+  private current = 0;
+  private fingerprint: string | undefined = undefined;
+  private latest: Promise<void> = Promise.resolve();
+  private queued: Promise<void> | undefined = undefined;
+  private readonly wasInvalidated: () => boolean;
+
+  constructor(
+    private readonly pool: Pool,
+    private readonly fleet: Fleet,
+    cache: TrackedCache,
+    private readonly isReplica: boolean,
+  ) {
+    this.wasInvalidated = cache.watch(SCHEMA_TAG);
+  }
+
+  /** Grows when this process or another has seen a change. A plan holds only within its generation. */
+  get generation(): number {
+    if (this.wasInvalidated()) this.current++;
+    return this.current;
+  }
+
+  /** Resolves once every change that was committed before the call is invalidated. */
+  check(): Promise<void> {
+    this.queued ??= this.latest.catch(ignore).then(() => {
+      this.latest = this.queued as Promise<void>;
+      this.queued = undefined;
+      return this.look();
+    });
+    return this.queued;
+  }
+
+  /** Reports one failure for each outage. */
+  async poll(until: AbortSignal, report: ErrorListener): Promise<void> {
+    for (let isFailing = false; ; ) {
+      await sleep(this.fleet.clock, POLL_MS, until);
+      if (until.aborted) return;
+      try {
+        await this.check();
+        isFailing = false;
+      } catch (error) {
+        if (!isFailing) report(error);
+        isFailing = true;
+      }
+    }
+  }
+
+  /** The stored fingerprint is one whose invalidation is confirmed, so a change outlives a crash or a restart. */
+  private async look(): Promise<void> {
+    const { namespace } = this.fleet;
+    const { rows } = await run<{ fingerprint: string; stored: string | null }>(
+      this.pool,
+      `SELECT fingerprint, (SELECT fingerprint FROM safehit.tracked_schemas WHERE namespace = $1) AS stored FROM (${FINGERPRINT}) now`,
+      [namespace],
+    );
+    const [{ fingerprint, stored }] = rows;
+    // Even if another process has dealt with it: a cache without memory may not have heard, and kept its plans.
+    if (fingerprint !== (this.fingerprint ?? stored)) await this.fleet.invalidate([SCHEMA_TAG]);
+    this.fingerprint = fingerprint;
+    if (fingerprint === stored || this.isReplica) return;
+    const text =
+      'INSERT INTO safehit.tracked_schemas VALUES ($1, $2) ON CONFLICT (namespace) DO UPDATE SET fingerprint = $2';
+    await run(this.pool, text, [namespace, fingerprint]);
+  }
+}

@@ -1,0 +1,207 @@
+// One connection of a tracked pool: whose transaction it is in, what it has written, and what its names mean.
+import type { PoolClient, QueryResult } from 'pg';
+import type { OriginRead } from '../../../core/port.js';
+import { ANNOUNCEMENT } from '../trigger-parts.js';
+import type { Ask } from './catalog.js';
+import { Written } from './writes.js';
+
+/** All besides its text and the schema that decides what a statement reads. */
+export interface Identity {
+  readonly key: string;
+  readonly isReplica: boolean;
+  /** The parser and the tags take text for UTF-8, and a backslash for itself. */
+  readonly isStandard: boolean;
+}
+
+export interface SessionHost {
+  /** Begins the `application_name` of a connection whose triggers announce their tags. */
+  readonly marker: string;
+  /** Whether a statement is known to leave the session's settings alone. */
+  isInert(text: string): boolean;
+  /** Never rejects. */
+  confirm(written: Written): Promise<void>;
+}
+
+export type Submit = (...args: unknown[]) => unknown;
+
+const IDENTITY = `SELECT json_build_array(current_user, session_user, current_setting('search_path'), current_setting('row_security'),
+  CASE WHEN pg_my_temp_schema() <> 0 THEN ARRAY(SELECT relname FROM pg_catalog.pg_class WHERE relnamespace = pg_my_temp_schema() ORDER BY 1) END),
+  pg_is_in_recovery(), current_setting('standard_conforming_strings') = 'on' AND current_setting('client_encoding') = 'UTF8'`;
+
+const DATA_COMMANDS =
+  /^(SELECT|INSERT|UPDATE|DELETE|MERGE|BEGIN|START|COMMIT|ROLLBACK|SAVEPOINT|RELEASE|SHOW|COPY|FETCH|MOVE|CLOSE|DECLARE|LOCK|LISTEN|UNLISTEN|NOTIFY|EXPLAIN|PREPARE|DEALLOCATE)\b/;
+const SETTING_COMMANDS = /^(SET|RESET|DISCARD)\b/;
+const MOST_UNEXAMINED = 32;
+const AS_TEXT = { getTypeParser: () => (text: string) => text };
+
+export class Session {
+  /** The load that began the open transaction, if one did. */
+  owner: OriginRead | undefined = undefined;
+  /** The schema's generation when the connection was last outside a transaction, and so saw the latest catalog. */
+  generation = 0;
+  private status = 'I';
+  private isReady = true;
+  private onReady: (() => void) | undefined = undefined;
+  private isBusy = false;
+  private readonly turns: (() => void)[] = [];
+  private written: Written | undefined = undefined;
+  private committed = false;
+  private confirming: Promise<void> | undefined = undefined;
+  private identity: Identity | undefined = undefined;
+  /** The identity was asked for inside a transaction, whose end or savepoints may undo SET LOCAL. */
+  private identityIsLocal = false;
+  /** Statements that may have changed a setting through a function. Only a load pays for parsing them. */
+  private readonly unexamined = new Set<string>();
+  private isMarked = false;
+
+  /** `submit` is the client's own `query`. */
+  constructor(
+    client: PoolClient,
+    readonly submit: Submit,
+    private readonly host: SessionHost,
+  ) {
+    const { connection } = client;
+    client.on('notice', ({ message }) => {
+      if (message?.startsWith(ANNOUNCEMENT)) this.writing().hear(message.slice(ANNOUNCEMENT.length));
+    });
+    // Ahead of pg's own listeners, which call the query's callback.
+    connection.prependListener('commandComplete', ({ text }: { text: string }) => this.completed(text));
+    connection.prependListener('readyForQuery', ({ status }: { status: string }) => this.ready(status));
+    connection.prependListener('parameterStatus', (message: { parameterName: string; parameterValue: string }) => {
+      if (message.parameterName !== 'application_name') return;
+      const isMarked = message.parameterValue.startsWith(host.marker);
+      // The same query may have gone on to write, unannounced.
+      if (this.isMarked && !isMarked) this.writing().unheard = true;
+      this.isMarked = isMarked;
+    });
+    connection.prependListener('end', () => {
+      // A COMMIT may have been under way.
+      this.written?.doubt();
+      this.ready('I');
+    });
+  }
+
+  get inTransaction(): boolean {
+    return this.status !== 'I';
+  }
+
+  /** Jobs run one at a time, or a caller's write could land inside a savepoint of ours that is rolled back. */
+  take(job: () => void): void {
+    if (this.isBusy) this.turns.push(job);
+    else {
+      this.isBusy = true;
+      job();
+    }
+  }
+
+  /** Ends a job. Returns the confirmation of what it committed, if it committed anything. */
+  give(): Promise<void> | undefined {
+    const { confirming } = this;
+    this.confirming = undefined;
+    const next = this.turns.shift();
+    if (next === undefined) this.isBusy = false;
+    else queueMicrotask(next);
+    return confirming;
+  }
+
+  /** `undefined` if the triggers already know this connection for a tracked one. */
+  mark(): Promise<unknown> | undefined {
+    if (this.isMarked || this.status === 'E') return undefined;
+    const name = `rtrim('${this.host.marker} ' || current_setting('application_name'))`;
+    return this.ask(`SELECT set_config('application_name', ${name}, false)
+      WHERE NOT starts_with(current_setting('application_name'), '${this.host.marker}')`).then(() => {
+      this.isMarked = true;
+    });
+  }
+
+  /** Calls `done` once the server is ready again, which after an error is later than pg says. */
+  send(config: unknown, values: unknown, done: (error: unknown, result?: unknown) => void): void {
+    this.isReady = false;
+    const answer = (error: unknown, result?: unknown): void => {
+      if (!error || this.isReady) done(error, result);
+      else if ((error as { severity?: string }).severity !== undefined) this.onReady = () => done(error);
+      else {
+        // After a timeout in the client the statement may still be running, so nothing is known until the next answer.
+        this.identity = undefined;
+        done(error);
+      }
+    };
+    try {
+      this.submit(config, values, answer);
+    } catch (error) {
+      done(error);
+    }
+  }
+
+  readonly ask: Ask = (text, mode) =>
+    new Promise((resolve, reject) => {
+      const config = { text, rowMode: 'array', types: AS_TEXT, ...(mode && { queryMode: 'extended' }) };
+      this.send(config, undefined, (error, result) => {
+        if (error) reject(error);
+        else resolve(([result].flat() as QueryResult[]).filter(({ fields }) => fields.length > 0).at(-1)?.rows ?? []);
+      });
+    });
+
+  /** Notes a statement of the application's. */
+  ran(text: string | undefined): void {
+    if (this.identity === undefined) return;
+    if (text === undefined || this.unexamined.add(text).size > MOST_UNEXAMINED) this.identity = undefined;
+  }
+
+  /** `undefined` if `identify` must ask. */
+  knownIdentity(): Identity | undefined {
+    for (const text of this.unexamined) if (this.identity && !this.host.isInert(text)) this.identity = undefined;
+    this.unexamined.clear();
+    return this.identity;
+  }
+
+  async identify(): Promise<Identity> {
+    const [[key, isReplica, isStandard]] = await this.ask(IDENTITY);
+    this.identityIsLocal = this.inTransaction;
+    this.identity = { key: key as string, isReplica: isReplica === 't', isStandard: isStandard === 't' };
+    return this.identity;
+  }
+
+  /** Runs our own planning, whose SET LOCAL and ROLLBACK change nothing in the end. */
+  async aside<T>(work: () => Promise<T>): Promise<T> {
+    const { identity, identityIsLocal } = this;
+    const result = await work();
+    this.identity = identity;
+    this.identityIsLocal = identityIsLocal;
+    return result;
+  }
+
+  private writing(): Written {
+    this.written ??= new Written();
+    return this.written;
+  }
+
+  private completed(command: string): void {
+    if (command === 'COMMIT' || command === 'ROLLBACK') {
+      this.committed ||= command === 'COMMIT';
+      if (this.identityIsLocal) this.identity = undefined;
+    } else if (command === 'PREPARE TRANSACTION') this.written = undefined;
+    else if (command === 'COMMIT PREPARED') this.writing().unheard = true;
+    else if (!DATA_COMMANDS.test(command)) {
+      this.identity = undefined;
+      if (!SETTING_COMMANDS.test(command)) this.writing().changedSchema = true;
+    }
+  }
+
+  private ready(status: string): void {
+    const { written, onReady, confirming } = this;
+    if (written !== undefined && (status === 'I' || this.committed)) {
+      // After `COMMIT; BEGIN; UPDATE`, some of these tags belong to the transaction that is still open.
+      if (status === 'I') this.written = undefined;
+      const confirmed = this.host.confirm(status === 'I' ? written : written.sofar());
+      this.confirming = confirming === undefined ? confirmed : confirming.then(() => confirmed);
+    }
+    if (status === 'I') this.owner = undefined;
+    this.status = status;
+    this.committed = false;
+    this.isReady = true;
+    this.onReady = undefined;
+    // Later, so that pg has seen this message too.
+    if (onReady !== undefined) queueMicrotask(onReady);
+  }
+}

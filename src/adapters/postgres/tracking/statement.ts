@@ -1,0 +1,104 @@
+// What PostgreSQL's parser can tell of a statement without a database: its kind, and the names that it uses.
+import type * as Parser from 'libpg-query';
+
+export type SqlParser = typeof Parser;
+
+/** A name that the catalog must resolve. A `field` may be a function in disguise: `post.f` can mean `f(post)`. */
+export interface Name {
+  readonly kind: 'relation' | 'function' | 'operator' | 'field';
+  readonly schema: string | null;
+  readonly name: string;
+}
+
+export interface Uses {
+  readonly names: readonly Name[];
+  /** A plan does not show COLLATE. */
+  readonly collates: boolean;
+  /** Why no trigger can cover it. */
+  readonly obstacle: string | undefined;
+}
+
+export type Statement = Kind & {
+  /** The functions that it names; `undefined` if it is not understood. */
+  readonly calls?: readonly string[];
+};
+
+type Kind =
+  /** One SELECT. */
+  | ({ readonly kind: 'read' } & Uses)
+  /** Only transaction control, SET and SHOW, which read no table. */
+  | { readonly kind: 'control' }
+  | { readonly kind: 'other'; readonly obstacle: string };
+
+const LONGEST_TEXT = 262_144;
+const CONTROL = ['TransactionStmt', 'VariableSetStmt', 'VariableShowStmt'];
+const OBSTACLES: Readonly<Record<string, string>> = {
+  InsertStmt: 'it writes',
+  UpdateStmt: 'it writes',
+  DeleteStmt: 'it writes',
+  MergeStmt: 'it writes',
+  intoClause: 'it writes',
+  lockingClause: 'it locks rows',
+  RangeTableSample: 'it samples a table',
+};
+
+/** The parser is WebAssembly, which only a process that tracks should pay for. */
+export async function loadParser(): Promise<SqlParser> {
+  const parser = await import('libpg-query');
+  await parser.loadModule();
+  return parser;
+}
+
+export function examine(parser: SqlParser, text: string): Statement {
+  if (text.length > LONGEST_TEXT) {
+    return { kind: 'other', obstacle: `a statement is longer than ${LONGEST_TEXT} characters; use parameters` };
+  }
+  try {
+    const statements = (parser.parseSync(text).stmts ?? []).map(({ stmt }) => stmt ?? {});
+    const kinds = statements.map((statement) => Object.keys(statement)[0]);
+    const uses = usesOf(statements);
+    const calls = uses.names.filter(({ kind }) => kind === 'function').map(({ name }) => name);
+    if (kinds.every((kind) => CONTROL.includes(kind))) return { kind: 'control', calls };
+    // EXPLAIN of several statements would run all but the first.
+    if (kinds.length > 1)
+      return { kind: 'other', obstacle: 'it sends several statements at once; send each alone', calls };
+    if (kinds[0] === 'SelectStmt') return { kind: 'read', ...uses, calls };
+    return {
+      kind: 'other',
+      obstacle: OBSTACLES[kinds[0]] ?? `it runs a statement other than SELECT (${kinds[0]})`,
+      calls,
+    };
+  } catch {
+    return { kind: 'other', obstacle: "safehit's parser does not understand one of its statements" };
+  }
+}
+
+export function namesIn(nodes: readonly Parser.Node[] | undefined): string[] {
+  return (nodes ?? []).map((node) => ('String' in node ? (node.String.sval ?? '') : '*'));
+}
+
+function usesOf(tree: object): Uses {
+  const names = new Map<string, Name>();
+  let collates = false;
+  let obstacle: string | undefined;
+  const use = (kind: Name['kind'], path: readonly (string | undefined)[]): void => {
+    const name = { kind, schema: path.at(-2) ?? null, name: path.at(-1) ?? '' };
+    names.set(JSON.stringify(name), name);
+  };
+  const pending = [tree];
+  for (const node of pending) {
+    for (const [key, child] of Object.entries(node)) {
+      if (typeof child !== 'object' || child === null) continue;
+      pending.push(child);
+      if (Object.hasOwn(OBSTACLES, key)) obstacle ??= OBSTACLES[key];
+      else if (key === 'CollateClause' || key === 'collClause') collates = true;
+      else if (key === 'RangeVar') use('relation', [child.schemaname, child.relname]);
+      else if (key === 'funcname') use('function', namesIn(child));
+      else if (key === 'A_Expr') use('operator', namesIn(child.name));
+      else if (key === 'operName' || key === 'useOp') use('operator', namesIn(child));
+      else if (key === 'ColumnRef' && child.fields.length > 1) use('field', namesIn(child.fields).slice(-1));
+      else if (key === 'indirection') for (const name of namesIn(child)) use('function', [name]);
+    }
+  }
+  return { names: [...names.values()], collates, obstacle };
+}
