@@ -41,7 +41,8 @@ export class Engine implements TierHost {
   readonly steadyClock: Clock;
   readonly namespace: string;
   readonly salt: string;
-  readonly hasMemory: boolean;
+  /** False also while the tier has turned it off. */
+  hasMemory: boolean;
   readonly values: Values;
   readonly log: InvalidationLog;
   readonly memory: Memory;
@@ -98,6 +99,11 @@ export class Engine implements TierHost {
     return this.closer.signal;
   }
 
+  /** By its options. */
+  get mayUseMemory(): boolean {
+    return this.settings.hasMemory;
+  }
+
   get isOpen(): boolean {
     return this.closed === undefined;
   }
@@ -113,6 +119,11 @@ export class Engine implements TierHost {
 
   trustUntil(time: number): void {
     if (this.isOpen) this.trustedUntil = time;
+  }
+
+  useMemory(isUsed: boolean): void {
+    this.hasMemory = isUsed;
+    this.log.forget();
   }
 
   trust(now: number): Trust {

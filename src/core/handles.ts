@@ -37,7 +37,7 @@ export function cacheHandle(cache: unknown): CacheHandle {
 function handleOf(engine: Engine): CacheHandle {
   const handle = handles.get(engine) ?? {
     namespace: engine.namespace,
-    hasMemory: engine.hasMemory,
+    hasMemory: engine.mayUseMemory,
     clock: engine.steadyClock,
     fingerprint: engine.tier?.hashTag('safehit:fleet').toString(16),
     get isOpen() {

@@ -75,13 +75,13 @@ function withTier() {
     entry: undefined,
     verdict: 'stored',
     read: async () => (tier.entry ? { found: true, entry: tier.entry } : { found: false, reason: 'cold' }),
-    claim: async () => ({ kind: 'lease', lease }),
+    contend: () => ({ claim: async () => ({ kind: 'lease', lease }) }),
   };
   const store = async (entry) => {
     if (tier.verdict === 'stored') tier.entry = entry;
     return tier.verdict;
   };
-  const lease = { store, release: async () => {} };
+  const lease = { store, release: async () => {}, handOver: async () => {} };
   return { tier, ...withHeldLoads({}, { store: { connect: (host) => host.trustUntil(10_000) ?? tier } }) };
 }
 

@@ -3,8 +3,11 @@
 export {
   type Backend,
   type ClaimReply,
+  ENDING_MS,
   type EntryBackend,
+  type FillState,
   HEAD_LENGTH,
+  type LoadHealth,
   type LogBackend,
   type LogRecord,
   type LogState,

@@ -30,6 +30,8 @@ export interface TierHost {
   readonly log: InvalidationLog;
   /** Until this moment the local log holds every invalidation that has been confirmed anywhere. */
   trustUntil(time: number): void;
+  /** Turns the memory of a cache that has one off or on. Either way, nothing loaded or loading so far is kept. */
+  useMemory(isUsed: boolean): void;
   /** Keeps a serverless invocation alive for `work`, which must not reject. */
   background(work: Promise<unknown>): void;
 }
@@ -59,21 +61,60 @@ export type SharedRead =
       readonly seen: Sighting;
     };
 
-/** The right to load one identity. The tier renews it until `store` or `release`, and no method rejects. */
+/** What a flight tells the tier about the load that it wants to make. */
+export interface Fill {
+  readonly key: SharedKey;
+  readonly seen: Sighting;
+  /** How long a load of this identity may go without progress and still be healthy. It doubles at each takeover. */
+  readonly patienceMs: number;
+  /** After this long, whoever holds the lease, the flight loads without it. */
+  readonly longestWaitMs: number;
+  /** What the authority said, and the entry's tags as far as they are known before the load. */
+  describe(): { readonly revisions: string | undefined; readonly tags: readonly TagId[] };
+}
+
+/** The right to load one identity. The tier renews it until it is ended, and no method rejects. */
 export interface FillLease {
+  readonly idempotencyKey: string;
+  /**
+   * There if the key is that of a load which was taken over. The origin may then repeat its answer to that load,
+   * which will do only if none of the entry's `tags` has been invalidated since.
+   */
+  readonly acceptsReplay: ((tags: readonly TagId[]) => Promise<boolean>) | undefined;
+  /** The load has shown that it is alive, so the patience with it begins again. */
+  progress(): void;
   /** Stores under the lease's token, releases, and wakes the waiters. `entry.resource` is set. */
   store(entry: Entry): Promise<'stored' | 'fenced' | 'invalidated' | 'unavailable'>;
   /** Stores another identity's entry under this lease's stamp, unless that identity is loading or fresh. */
   prime(key: SharedKey, entry: Entry): Promise<void>;
-  /** Gives up and wakes the waiters. With `drop`, the stored entry goes too: the origin refused or disowned it. */
+  /**
+   * The load has left nothing to share, and the next would probably fare no better, so all waiters load at once.
+   * With `drop`, the stored entry goes too: the origin refused or disowned it.
+   */
   release(drop: boolean): Promise<void>;
+  /** The load is out of date or no longer wanted. One waiter loads in its place. */
+  handOver(): Promise<void>;
 }
 
 export type Claim =
   | { readonly kind: 'lease'; readonly lease: FillLease }
   /** The store no longer holds what was seen: read again. */
   | { readonly kind: 'changed' }
+  /** Another process is loading: give the permit back, and `wait`. */
+  | { readonly kind: 'held' }
+  /** Load without a lease. */
   | { readonly kind: 'unavailable' };
+
+/** One flight's attempts at the fill lease. No method rejects. */
+export interface Contender {
+  /**
+   * Call it with a permit for the origin in hand: it waits for no other process. The lease carries the shared
+   * position that the entry will be stamped with, so the load begins afterwards.
+   */
+  claim(): Promise<Claim>;
+  /** Until the entry has changed, another `claim` is due, or `signal` aborts. It does not keep the process alive. */
+  wait(signal: AbortSignal): Promise<'changed' | 'claim'>;
+}
 
 /** Who confirmed an invalidation. */
 export interface Receipt {
@@ -89,7 +130,8 @@ export interface Receipt {
 
 /** The state of the link to the store, for `stats()`. */
 export interface TierStatus {
-  readonly state: 'connecting' | 'connected' | 'disconnected' | 'closed';
+  /** `degraded`: the log answers, but the entries or the messages do not. That costs hits or time, and no safety. */
+  readonly state: 'connecting' | 'connected' | 'degraded' | 'disconnected' | 'closed';
   readonly leaseMs: number;
   /** Invalidations that are being retried in the background. */
   readonly pendingInvalidations: number;
@@ -109,11 +151,7 @@ export interface SharedTier {
   catchUp(): Promise<void> | undefined;
   /** Reads of one key that share a round trip may share the entry. `entry.bytes` is the value's alone. */
   read(key: SharedKey): Promise<SharedRead>;
-  /**
-   * Takes the fill lease, waiting while another process holds it, until `signal` aborts (then: `unavailable`).
-   * The lease carries the shared position that the entry will be stamped with, so the load begins afterwards.
-   */
-  claim(key: SharedKey, seen: Sighting, signal: AbortSignal): Promise<Claim>;
+  contend(fill: Fill): Contender;
   /** The engine has already recorded these tags in the local log, at `log.position`. */
   invalidate(tags: readonly TagId[], mode: InvalidationMode, wait: boolean): Promise<Receipt>;
   status(): TierStatus;

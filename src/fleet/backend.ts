@@ -6,6 +6,12 @@ import type { TagId } from '../core/model/tags.js';
 /** The length of an entry's head: the leading characters that tell one stored text from another. */
 export const HEAD_LENGTH = 23;
 
+/** How long the server remembers how a fill lease with waiters ended. */
+export const ENDING_MS = 10_000;
+
+/** No record has this number, so release 0.1 takes an `ack` of it for one that confirms nothing. */
+export const REMINDER = 0;
+
 /** One process's identity towards the server. */
 export interface Session {
   readonly clock: Clock;
@@ -23,9 +29,9 @@ export type Message =
   | { readonly kind: 'record'; readonly epoch: string; readonly record: LogRecord }
   /** To everyone, when an epoch begins. */
   | { readonly kind: 'epoch'; readonly epoch: string }
-  /** To one process, from `acknowledge`. */
+  /** To one process, from `acknowledge`. With the number `REMINDER`, it says that `member` is waiting for this process. */
   | { readonly kind: 'ack'; readonly epoch: string; readonly member: string; readonly number: number }
-  /** To each process that found the fill lease held, from the `store` or `release` that ends it. */
+  /** To each waiter for a fill lease, when it should look again. */
   | { readonly kind: 'filled'; readonly key: string };
 
 /** A record's number, and the server's time in whole milliseconds. */
@@ -127,21 +133,43 @@ export interface LogBackend {
 
 export type ClaimReply = 'granted' | 'held' | 'changed';
 
+/** A fill lease, as a waiter sees it. Times are the server's, in whole milliseconds. */
+export interface FillState {
+  readonly time: number;
+  /** Of the entry; see `headOf`. */
+  readonly head: string;
+  /** `progressAt` is the grant, or the last renewal that reported progress. Release 0.1 records neither. */
+  readonly holder?: { readonly token: string; readonly progressAt: number | undefined } | undefined;
+  /** The last lease that its holder ended while it had waiters, for `ENDING_MS`. One that ran out leaves none. */
+  readonly ending?: { readonly token: string; readonly failed: boolean; readonly time: number } | undefined;
+}
+
+/** What a holder says of its load when it renews. */
+export type LoadHealth = 'running' | 'progressed' | 'overdue';
+
 /** Entries and their fill leases. A `key` is a hash. Both expire by the server's clock, and may vanish at any time. */
 export interface EntryBackend {
   /** `keys` are on one shard. */
   get(keys: readonly string[]): Promise<readonly (string | null)[]>;
+  /** The same, up to `maxBytes` in all. In place of each entry that it leaves out, a number of bytes that covers it. */
+  getSmall(keys: readonly string[], maxBytes: number): Promise<readonly (string | number | null)[]>;
   /**
-   * `changed` if the entry has a head (see `headOf`) other than `seen`; else `held` if another token has the lease,
-   * which makes this process a waiter; else the lease is `token`'s for `ttlMs`.
+   * `changed` if the entry has a head (see `headOf`) other than `seen`, or if the last ending is `ousted`'s; else
+   * `held` if a token other than these two has the lease, which makes this process a waiter; else the lease is
+   * `token`'s for `ttlMs`, with the waiters that it had. A token holds no space.
    */
-  claim(key: string, seen: string, token: string, ttlMs: number): Promise<ClaimReply>;
-  /** Extends the lease if it is `token`'s. */
-  renew(key: string, token: string, ttlMs: number): Promise<void>;
+  claim(key: string, seen: string, token: string, ttlMs: number, ousted?: string): Promise<ClaimReply>;
+  /** Makes this process a waiter, if the lease is held. */
+  watch(key: string): Promise<FillState>;
+  /**
+   * Extends the lease if it is `token`'s. An `overdue` one that has waiters is not extended: they are woken and
+   * forgotten instead, so it runs out only if some keep coming back.
+   */
+  renew(key: string, token: string, ttlMs: number, health?: LoadHealth): Promise<void>;
   /** If the lease is `token`'s: writes the entry, ends the lease and answers `true`. */
   store(key: string, token: string, text: string, ttlMs: number): Promise<boolean>;
-  /** If the lease is `token`'s: ends it and, with `drop`, deletes the entry. */
-  release(key: string, token: string, drop: boolean): Promise<void>;
+  /** If the lease is `token`'s: ends it and, with `drop`, deletes the entry. `failed` is for the ending. */
+  release(key: string, token: string, drop: boolean, failed?: boolean): Promise<void>;
   /** Deletes the entry if its head is `seen`. */
   discard(key: string, seen: string): Promise<void>;
   /** Some of the namespace's entry keys, all on one shard. A pass begins with the cursor `''`, and ends when that comes back. */

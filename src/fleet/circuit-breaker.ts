@@ -3,7 +3,10 @@ import { Deadline, retryPause } from '../core/deadline.js';
 import { SafehitError } from '../core/model/errors.js';
 import type { Backend } from './backend.js';
 import { createCounters } from './counters.js';
+import { EntryHealth } from './entry-health.js';
 import { GraceTimers } from './grace-timers.js';
+import { SendWindow } from './send-window.js';
+import { Subscription } from './subscription.js';
 
 /** Failures that go on for this long are an outage: it is reported, and the connections are replaced. */
 const OUTAGE_MS = 1000;
@@ -15,8 +18,15 @@ const SHORTEST_RETRY_MS = 100;
 const LONGEST_RETRY_MS = 500;
 /** Many callers retry side by side, so the pause grows with the outage's length and not with a count of attempts. */
 const RETRY_DOUBLES_EVERY_MS = 1400;
+/** A deadline allows for the bytes that are on their way, at this rate. */
+const BYTES_PER_MS = 4096;
+
+const NO_ENTRIES = 'its entries in the store, so each process loads for itself. Memory and invalidations still work';
+const NO_MESSAGES =
+  "the store's messages (Pub/Sub or LISTEN), so invalidations and shared loads are slower. They are as safe";
 
 interface Shard {
+  readonly window: SendWindow;
   /** Operations answered in time. */
   answers: number;
   /** While the breaker is open: when the next probe may go. */
@@ -34,10 +44,9 @@ export class CircuitBreaker {
   private failingSince: number | undefined;
   private reported = false;
   private unheard = 0;
-  private entriesFailingSince: number | undefined;
-  private entriesReported = false;
+  private readonly entryHealth: EntryHealth;
+  private readonly subscription: Subscription;
   private readonly reconnectedAt = { log: Number.NEGATIVE_INFINITY, entries: Number.NEGATIVE_INFINITY };
-  private listening: Promise<void> | undefined;
 
   constructor(
     readonly backend: Backend,
@@ -47,6 +56,18 @@ export class CircuitBreaker {
     private readonly onEntryOutage?: (cause: unknown) => void,
   ) {
     this.timers = new GraceTimers(clock);
+    this.entryHealth = new EntryHealth(clock);
+    this.subscription = new Subscription(
+      clock,
+      () => this.withDeadline((backend) => backend.listen()),
+      () => this.state === 'connected',
+      (cause) => this.report(NO_MESSAGES, cause),
+    );
+  }
+
+  get isDegraded(): boolean {
+    const isLogWell = this.state === 'connected' || this.state === 'connecting';
+    return isLogWell && (this.entryHealth.isTroubled || this.subscription.isTroubled);
   }
 
   /** An operation on the log. It is always tried, and its outcome tells whether the server is there. */
@@ -63,21 +84,23 @@ export class CircuitBreaker {
     }
   }
 
-  /** An operation on the entry `key`. It fails at once while that shard is known to hang. */
-  entry<T>(key: string, operation: (backend: Backend) => Promise<T>): Promise<T> {
+  /** An operation on the entry `key`, which moves about `bytes`. It fails at once while that shard is known to hang. */
+  entry<T>(key: string, operation: (backend: Backend) => Promise<T>, bytes = 0, priority?: 'urgent'): Promise<T> {
     const shard = this.shard(key);
-    return this.isOpen(shard, key) ? this.refuse() : this.onEntries(operation, shard);
+    const send = (onTheWay: number) =>
+      this.isOpen(shard, key) ? this.refuse() : this.onEntries(operation, shard, onTheWay);
+    return shard.window.run(bytes, send, priority);
   }
 
   /** A log operation that a reader waits for, so it too fails at once while the shard hangs. */
   logForReader<T>(operation: (backend: Backend) => Promise<T>): Promise<T> {
-    return this.isOpen(this.shard(undefined), undefined) ? this.refuse() : this.log(operation);
+    const shard = this.shard(undefined);
+    return shard.window.run(0, () => (this.isOpen(shard, undefined) ? this.refuse() : this.log(operation)));
   }
 
   /** Resolves once messages flow, or have failed to: nothing depends on them. */
   listen(): Promise<void> {
-    this.listening ??= this.withDeadline((backend) => backend.listen()).catch(() => {});
-    return this.listening;
+    return this.subscription.start();
   }
 
   /** A subscription can die in silence, and every invalidation would then wait for this member's next renewal. */
@@ -86,14 +109,15 @@ export class CircuitBreaker {
     if (this.unheard < MOST_UNHEARD) return;
     this.unheard = 0;
     this.reconnect('log');
+    void this.subscription.check();
   }
 
   /** Without `shard`, the operation's fate says nothing about any. */
-  withDeadline<T>(operation: (backend: Backend) => Promise<T>, shard?: Shard): Promise<T> {
+  withDeadline<T>(operation: (backend: Backend) => Promise<T>, shard?: Shard, bytes = 0): Promise<T> {
     if (this.state === 'closed') return Promise.reject(new SafehitError('SAFEHIT_CLOSED', 'The cache is closed.'));
     const { counters } = this;
     // The first operations also wait for the client library to load, and for the handshake.
-    const timeoutMs = this.state === 'connecting' ? 2 * this.timeoutMs : this.timeoutMs;
+    const timeoutMs = (this.state === 'connecting' ? 2 : 1) * this.timeoutMs + Math.floor(bytes / BYTES_PER_MS);
     const answers = shard?.answers;
     counters.commands++;
     const deadline = new Deadline(this.clockFor(shard), timeoutMs, () => {
@@ -126,6 +150,7 @@ export class CircuitBreaker {
 
   close(): void {
     this.state = 'closed';
+    this.subscription.close();
     this.timers.close();
     this.backend.close();
   }
@@ -171,6 +196,8 @@ export class CircuitBreaker {
   private noteLogFailure(cause: unknown): void {
     if (this.state === 'closed') return;
     this.state = 'disconnected';
+    // On one server, the log's outage is the entries' too.
+    if (this.onEntryOutage === undefined) this.entryHealth.reset();
     this.failingSince ??= this.clock.now();
     if (this.clock.now() - this.failingSince < OUTAGE_MS) return;
     this.reconnect('log');
@@ -178,23 +205,27 @@ export class CircuitBreaker {
     this.reported = true;
   }
 
-  private onEntries<T>(operation: (backend: Backend) => Promise<T>, shard: Shard): Promise<T> {
-    const reply = this.withDeadline(operation, shard);
-    if (this.onEntryOutage === undefined) return reply;
-    const noteAnswer = (): void => {
-      this.entriesFailingSince = undefined;
-      this.entriesReported = false;
-    };
-    reply.then(noteAnswer, (cause: unknown) => this.noteEntryFailure(cause));
+  private onEntries<T>(operation: (backend: Backend) => Promise<T>, shard: Shard, bytes = 0): Promise<T> {
+    const reply = this.withDeadline(operation, shard, bytes);
+    reply.then(
+      () => this.entryHealth.answered(),
+      (cause: unknown) => this.noteEntryFailure(cause),
+    );
     return reply;
   }
 
   private noteEntryFailure(cause: unknown): void {
-    this.entriesFailingSince ??= this.clock.now();
-    if (this.state === 'closed' || this.entriesReported || this.clock.now() - this.entriesFailingSince < OUTAGE_MS)
-      return;
-    this.entriesReported = true;
-    this.clock.defer(() => this.onEntryOutage?.(cause));
+    const { state, onEntryOutage } = this;
+    if (state === 'closed' || (state === 'disconnected' && onEntryOutage === undefined)) return;
+    if (!this.entryHealth.failed()) return;
+    if (onEntryOutage === undefined) this.report(NO_ENTRIES, cause);
+    else this.clock.defer(() => onEntryOutage(cause));
+  }
+
+  private report(loss: string, cause: unknown): void {
+    const detail = cause instanceof Error ? cause.message || cause.name : String(cause);
+    const message = `safehit cannot use ${loss}. The cause: ${detail}`;
+    this.clock.defer(() => this.onOutage(new SafehitError('SAFEHIT_STORE_UNAVAILABLE', message, { cause })));
   }
 
   private reconnect(part: 'log' | 'entries'): void {
@@ -209,7 +240,7 @@ export class CircuitBreaker {
     const name = this.backend.shardOf(key);
     let shard = this.shards.get(name);
     if (shard === undefined) {
-      shard = { answers: 0, probeAt: undefined };
+      shard = { window: new SendWindow(this.clock), answers: 0, probeAt: undefined };
       this.shards.set(name, shard);
     }
     return shard;

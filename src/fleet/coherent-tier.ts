@@ -1,20 +1,20 @@
 import type { Clock } from '../core/clock.js';
 import type { InvalidationMode, TagId } from '../core/model/tags.js';
 import type {
-  Claim,
+  Contender,
+  Fill,
   Receipt,
   SharedKey,
   SharedRead,
   SharedTier,
-  Sighting,
   TierHost,
   TierStatus,
 } from '../core/tier.js';
-import type { Backend, LogBackend, Message, Session } from './backend.js';
+import { type Backend, type LogBackend, type Message, REMINDER, type Session } from './backend.js';
 import { CircuitBreaker } from './circuit-breaker.js';
 import { Confirmations } from './confirmations.js';
 import { EntryCodec } from './entry-codec.js';
-import { EntryFetcher, type EntryRequest } from './entry-fetcher.js';
+import { EntryFetcher } from './entry-fetcher.js';
 import { EpochWatch } from './epoch-watch.js';
 import { FillLeases } from './fill-leases.js';
 import { Hashes } from './hashes.js';
@@ -26,7 +26,10 @@ import { DEFAULT_TIMEOUT_MS, LEASE_MS } from './timing.js';
 export interface CoherenceOptions {
   secret?: string | undefined;
   timeoutMs?: number | undefined;
-  /** Called once per outage, with the latest failure. */
+  /**
+   * Called once per outage, with the latest failure. For trouble that leaves the log working, that is a
+   * `SAFEHIT_STORE_UNAVAILABLE` which says what is lost.
+   */
   onOutage?: (cause: unknown) => void;
   /** The same for the entries, whatever the state of the log. */
   onEntryOutage?: (cause: unknown) => void;
@@ -48,7 +51,7 @@ export interface RelocatingHost extends TierHost {
 
 const COLD: SharedRead = { found: false, reason: 'cold', seen: undefined };
 const NO_LEASE: SharedRead = { found: false, reason: 'unavailable', seen: undefined };
-const UNCLAIMED: Claim = { kind: 'unavailable' };
+const UNCONTESTED: Contender = { claim: async () => ({ kind: 'unavailable' }), wait: async () => 'claim' };
 
 /** The shared tier over any `Backend`. It does no I/O itself, so it also runs on a simulated server. */
 export class CoherentTier implements SharedTier {
@@ -88,7 +91,7 @@ export class CoherentTier implements SharedTier {
     );
     const epochs = new EpochWatch(clock);
     const codec = new EntryCodec(host, hashes);
-    const member = host.hasMemory ? new Member(host, breaker, epochs, this.acknowledge.bind(this)) : undefined;
+    const member = host.hasMemory ? new Member(host, breaker, epochs, this.acknowledge.bind(this), process) : undefined;
 
     this.process = process;
     this.clock = clock;
@@ -130,9 +133,8 @@ export class CoherentTier implements SharedTier {
     });
   }
 
-  claim(key: SharedKey, seen: Sighting, signal: AbortSignal): Promise<Claim> {
-    if (!this.hasEntries) return Promise.resolve(UNCLAIMED);
-    return this.fillLeases.claim(key, seen as EntryRequest | undefined, signal);
+  contend(fill: Fill): Contender {
+    return this.hasEntries ? this.fillLeases.contend(fill) : UNCONTESTED;
   }
 
   invalidate(tags: readonly TagId[], mode: InvalidationMode, wait: boolean): Promise<Receipt> {
@@ -150,7 +152,7 @@ export class CoherentTier implements SharedTier {
 
   status(): TierStatus {
     return {
-      state: this.breaker.state,
+      state: this.breaker.isDegraded ? 'degraded' : this.breaker.state,
       leaseMs: LEASE_MS,
       pendingInvalidations: this.invalidator.backlog,
       invalidationLagMs: this.invalidator.lagMs,
@@ -176,7 +178,8 @@ export class CoherentTier implements SharedTier {
         if (message.epoch !== this.member?.epoch) this.member?.sync();
         break;
       case 'ack':
-        this.confirmations.acknowledged(message.member, message.epoch, message.number);
+        if (message.number === REMINDER) this.member?.reminded(message.member);
+        else this.confirmations.acknowledged(message.member, message.epoch, message.number);
         break;
       case 'filled':
         this.fillLeases.wake(message.key);

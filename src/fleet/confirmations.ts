@@ -1,12 +1,14 @@
 import type { Clock, Timer } from '../core/clock.js';
 import type { Receipt } from '../core/tier.js';
-import type { MemberState, Roster } from './backend.js';
+import { type MemberState, REMINDER, type Roster } from './backend.js';
 import type { CircuitBreaker } from './circuit-breaker.js';
 import type { EpochWatch } from './epoch-watch.js';
 import { LEASE_MS } from './timing.js';
 
 /** Acknowledgements come as messages. While some are missing, the roster is read this often in case they were lost. */
 const POLL_MS = 100;
+/** A little less, since a timer may fire early. */
+const LATE_MS = 90;
 
 /** A lease that some `sync` granted, with the moment by which it has run out. */
 interface Lease {
@@ -19,6 +21,9 @@ interface Lease {
 interface Wait {
   readonly epoch: string;
   readonly number: number;
+  readonly appendedAt: number;
+  /** A caller waits for it, so it keeps the process alive. */
+  readonly isAwaited: boolean;
   /** The leases granted before the append. A later renewal takes effect only after the record is applied. */
   readonly leases: Map<string, Lease>;
   settlesAt: number;
@@ -39,6 +44,8 @@ export class Confirmations {
   private readonly acks = new Map<string, { epoch: string; number: number }>();
   private timer: Timer | undefined;
   private timerAt = 0;
+  private timerMode: 'background' | undefined;
+  private awaited = 0;
   private polling = false;
 
   constructor(
@@ -48,10 +55,11 @@ export class Confirmations {
   ) {}
 
   /** `roster` is the reply to an append, and has just arrived. */
-  confirm(roster: Roster): Promise<Receipt> {
+  confirm(roster: Roster, isAwaited: boolean): Promise<Receipt> {
     const { epoch, head: number } = roster;
     const known = epoch === this.epoch ? this.leases : undefined;
-    const endsAt = this.clock.now() + LEASE_MS;
+    const appendedAt = this.clock.now();
+    const endsAt = appendedAt + LEASE_MS;
     this.epoch = epoch;
     this.leases = new Map();
     for (const { id, renewal } of roster.members) {
@@ -62,8 +70,19 @@ export class Confirmations {
     const settlesAt = roster.settled ? SETTLED : this.epochs.settlesAt(epoch);
     return new Promise((resolve) => {
       const leases = new Map(this.leases);
-      const wait: Wait = { epoch, number, leases, settlesAt, acknowledged: [], lapsed: [], resolve };
+      const wait: Wait = {
+        epoch,
+        number,
+        appendedAt,
+        isAwaited,
+        leases,
+        settlesAt,
+        acknowledged: [],
+        lapsed: [],
+        resolve,
+      };
       this.waits.add(wait);
+      if (isAwaited) this.awaited++;
       for (const [id, ack] of this.acks) this.credit(wait, id, ack.epoch, ack.number);
       this.finishIfDone(wait);
       if (this.waits.has(wait)) this.wakeBy(nextEnd(wait));
@@ -78,6 +97,7 @@ export class Confirmations {
   /** Forgets the waits, which then never resolve. */
   abandon(): void {
     this.waits.clear();
+    this.awaited = 0;
     this.stopTimer();
   }
 
@@ -89,18 +109,20 @@ export class Confirmations {
 
   private finishIfDone(wait: Wait): void {
     if (wait.leases.size > 0 || wait.settlesAt !== SETTLED) return;
-    this.waits.delete(wait);
+    if (this.waits.delete(wait) && wait.isAwaited) this.awaited--;
     if (this.waits.size === 0) this.stopTimer();
     wait.resolve({ coordination: 'fleet', confirmed: true, acknowledged: wait.acknowledged, lapsed: wait.lapsed });
   }
 
   private wakeBy(time: number): void {
     const now = this.clock.now();
-    const at = Math.min(time, now + POLL_MS);
-    if (this.timer !== undefined && this.timerAt <= at) return;
+    const at = Math.min(time, now + POLL_MS, this.timer === undefined ? Infinity : this.timerAt);
+    const mode = this.awaited > 0 ? undefined : 'background';
+    if (this.timer !== undefined && this.timerAt === at && this.timerMode === mode) return;
     this.stopTimer();
     this.timerAt = at;
-    this.timer = this.clock.after(Math.max(0, at - now), () => this.review());
+    this.timerMode = mode;
+    this.timer = this.clock.after(Math.max(0, at - now), () => this.review(), mode);
   }
 
   private stopTimer(): void {
@@ -139,6 +161,7 @@ export class Confirmations {
     // Only these were appended before the roster is read, so only for them does absence from it mean anything.
     const waits = [...this.waits];
     const { epoch } = this;
+    const askedAt = this.clock.now();
     this.polling = true;
     const roster = await this.breaker.log((backend) => backend.roster({ epoch, settle, evict })).catch(() => undefined);
     this.polling = false;
@@ -156,6 +179,19 @@ export class Confirmations {
         wait.leases.delete(id);
       }
       this.finishIfDone(wait);
+    }
+    const old = waits.filter((wait) => wait.epoch === roster.epoch && askedAt - wait.appendedAt >= LATE_MS);
+    this.remind(new Set(old.flatMap((wait) => [...wait.leases.keys()])), roster);
+  }
+
+  /**
+   * The `late` have not answered although the log has, to a later question. If they are most of the members, the fault
+   * is more likely the log's or this process's.
+   */
+  private remind(late: ReadonlySet<string>, { epoch, members }: Roster): void {
+    if (late.size > Math.max(1, members.length / 2)) return;
+    for (const id of late) {
+      this.breaker.withDeadline((backend) => backend.acknowledge(id, epoch, REMINDER)).catch(() => {});
     }
   }
 }

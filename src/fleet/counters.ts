@@ -13,8 +13,12 @@ export function createCounters() {
     epochs: 0,
     /** Times that it fell behind the log's retention and dropped its memory. */
     gaps: 0,
+    /** Times that it gave up its memory for a while, because writers kept waiting for it. */
+    rests: 0,
     /** Members that it waited out. */
     waitedOut: 0,
+    /** Loads of other processes that it took over. */
+    takeovers: 0,
     corrupt: 0,
     fenced: 0,
     oversized: 0,

@@ -1,6 +1,7 @@
 import type { Entry } from '../core/model/entry.js';
 import { GONE } from '../core/model/log.js';
 import type { SharedKey, SharedRead, TierHost } from '../core/tier.js';
+import { heldBack, MAX_BATCH_KEYS, readLarge, readSmall, split } from './batches.js';
 import type { CircuitBreaker } from './circuit-breaker.js';
 import type { EntryCodec } from './entry-codec.js';
 import { type Envelope, openEnvelope, type Stamp, tagsOf } from './envelope.js';
@@ -10,7 +11,6 @@ import type { Member } from './member.js';
 import type { ServerTime } from './server-time.js';
 import { TagCheck } from './tag-check.js';
 
-const MAX_BATCH = 256;
 /** Bounds the time for which one check occupies the server. An entry with more tags has a check of its own. */
 const MAX_TAGS_PER_CHECK = 4096;
 const SETTLED = Promise.resolve();
@@ -50,8 +50,13 @@ export class EntryFetcher {
     private readonly hashes: Hashes,
     private readonly codec: EntryCodec,
     private readonly invalidator: Invalidator,
-    private readonly member: Member | undefined,
+    private readonly membership: Member | undefined,
   ) {}
+
+  /** `undefined` while the server must check every answer. */
+  private get member(): Member | undefined {
+    return this.membership?.unlessResting();
+  }
 
   read(key: SharedKey): Promise<SharedRead> {
     return new Promise((resolve) => {
@@ -73,30 +78,48 @@ export class EntryFetcher {
 
   private flush(): void {
     for (const batch of this.batches.values()) {
-      for (let i = 0; i < batch.length; i += MAX_BATCH) void this.fetch(batch.slice(i, i + MAX_BATCH));
+      for (let i = 0; i < batch.length; i += MAX_BATCH_KEYS) void this.fetch(batch.slice(i, i + MAX_BATCH_KEYS));
     }
     // V8 keeps the contents of a cleared old map until a full collection, and with them every value that was read.
     this.batches = new Map();
   }
 
-  private async fetch(requests: readonly EntryRequest[]): Promise<void> {
-    const { member } = this;
+  /** `bytes` is there for entries that a first read has held back. */
+  private async fetch(requests: readonly EntryRequest[], bytes?: number): Promise<void> {
+    const { breaker } = this;
+    let open = requests;
     this.fetching++;
     try {
-      if (member !== undefined && !member.holdsLease()) await requireLease(member);
+      if (this.lacksLease()) await this.requireLease();
       const hashes = requests.map((request) => request.hash);
-      const texts = await this.breaker.entry(hashes[0], (backend) => backend.entries.get(hashes));
-      if (member !== undefined && !member.holdsLease()) await requireLease(member);
-      const doubts = this.checkLocally(requests, texts);
-      if (doubts.length > 0) await Promise.all(split(doubts).map((part) => this.checkAtServer(part)));
+      const answers = await (bytes === undefined ? readSmall(breaker, hashes) : readLarge(breaker, hashes, bytes));
+      let texts = answers as readonly (string | null)[];
+      if (answers.some(isSize)) {
+        for (const { items, size } of heldBack(requests, answers)) void this.fetch(items, size);
+        open = requests.filter((_, i) => !isSize(answers[i]));
+        texts = texts.filter((text) => !isSize(text));
+      }
+      if (this.lacksLease()) await this.requireLease();
+      const doubts = this.checkLocally(open, texts);
+      if (doubts.length === 0) return;
+      await Promise.all(split(doubts, tagCount, MAX_TAGS_PER_CHECK).map(({ items }) => this.checkAtServer(items)));
     } catch {
       // A failure may take no I/O. Without the turn, a loop of reads would starve the renewal that ends the outage.
       this.host.clock.defer(() => {
-        for (const request of requests) miss(request, 'unavailable');
+        for (const request of open) miss(request, 'unavailable');
       });
     } finally {
       this.fetching--;
     }
+  }
+
+  private lacksLease(): boolean {
+    return this.member?.holdsLease() === false;
+  }
+
+  private async requireLease(): Promise<void> {
+    await this.member?.catchUp();
+    if (this.lacksLease()) throw NO_LEASE;
   }
 
   /** Answers the reads that the local log can judge, and returns the others. */
@@ -169,24 +192,12 @@ export class EntryFetcher {
   }
 }
 
-function split(doubts: readonly Doubt[]): Doubt[][] {
-  const parts: Doubt[][] = [];
-  let room = 0;
-  for (const doubt of doubts) {
-    const size = 1 + (typeof doubt.envelope === 'string' ? 0 : doubt.envelope.tags.length);
-    if (size > room) {
-      parts.push([]);
-      room = MAX_TAGS_PER_CHECK;
-    }
-    parts[parts.length - 1].push(doubt);
-    room -= size;
-  }
-  return parts;
+function isSize(answer: string | number | null): boolean {
+  return typeof answer === 'number';
 }
 
-async function requireLease(member: Member): Promise<void> {
-  await member.catchUp();
-  if (!member.holdsLease()) throw NO_LEASE;
+function tagCount({ envelope }: Doubt): number {
+  return 1 + (typeof envelope === 'string' ? 0 : envelope.tags.length);
 }
 
 /** Never seen outside this file. One object, since an outage makes it common. */

@@ -1,12 +1,13 @@
-import type { Timer } from '../core/clock.js';
+import type { Clock, Timer } from '../core/clock.js';
 import { deadAt, type Entry } from '../core/model/entry.js';
 import { GONE } from '../core/model/log.js';
-import type { Claim, FillLease, SharedKey, TierHost } from '../core/tier.js';
+import type { Contender, Fill, FillLease, SharedKey, TierHost } from '../core/tier.js';
 import { type ClaimReply, headOf } from './backend.js';
 import type { CircuitBreaker } from './circuit-breaker.js';
 import type { EntryCodec } from './entry-codec.js';
 import type { EntryFetcher, EntryRequest } from './entry-fetcher.js';
 import { type Stamp, sealEnvelope } from './envelope.js';
+import { type Arena, FillContender, type Grant } from './fill-contender.js';
 import type { Hashes } from './hashes.js';
 import type { Member } from './member.js';
 import type { ServerTime } from './server-time.js';
@@ -15,58 +16,62 @@ import { FILL_LEASE_MS } from './timing.js';
 
 /** In characters. A longer entry would hold up every other command on its connection. */
 export const MAX_ENTRY_LENGTH = 2 ** 24;
-/** Waiters are woken by a message. This is for a lost one, and for a holder that died. */
-const POLL_MS = 250;
 const LONGEST_TTL_MS = 2 ** 45;
 
-const UNAVAILABLE: Claim = { kind: 'unavailable' };
+/** Each lease of a process lengthens them all, so that it has time to take, renew and fill a large batch. */
+const MS_PER_LEASE = 1;
+const LONGEST_LEASE_MS = 60_000;
+const RENEWALS_PER_LEASE = 3;
+/** Progress is reported at most this many times within the patience. */
+const REPORTS_PER_PATIENCE = 8;
 
 /** A fill lease that this process holds. */
-interface Hold {
-  readonly key: SharedKey;
-  readonly hash: string;
-  readonly token: string;
-  readonly stamp: Stamp;
+interface Hold extends Grant {
   /** The load begins after this. */
   readonly claimedAt: number;
   renewal: Timer | undefined;
 }
 
 /** Fill leases: one load at a time per identity in the whole fleet, and no store without the lease's token. */
-export class FillLeases {
+export class FillLeases implements Arena {
+  closed = false;
+  private claims = 0;
   private readonly holds = new Set<Hold>();
   /** By key hash. */
   private readonly waiters = new Map<string, Set<() => void>>();
-  private closed = false;
 
   constructor(
-    private readonly host: TierHost,
-    private readonly breaker: CircuitBreaker,
-    private readonly hashes: Hashes,
+    readonly host: TierHost,
+    readonly breaker: CircuitBreaker,
+    readonly hashes: Hashes,
     private readonly codec: EntryCodec,
     private readonly fetcher: EntryFetcher,
-    private readonly member: Member | undefined,
+    private readonly membership: Member | undefined,
   ) {}
 
-  async claim(key: SharedKey, seen: EntryRequest | undefined, signal: AbortSignal): Promise<Claim> {
-    const hash = seen?.hash ?? this.hashes.key(key.identity);
-    const token = this.host.clock.token();
-    const reply = await this.contend(hash, headOf(seen?.text ?? null), token, signal);
-    if (reply === 'changed') return { kind: 'changed' };
-    if (reply === 'held') return UNAVAILABLE;
-    const stamp = reply === 'granted' && !signal.aborted ? await this.stamp(seen) : undefined;
-    if (stamp === undefined || this.closed) {
-      // A claim that met its deadline may yet be granted.
-      this.host.background(this.release(hash, token, false));
-      return UNAVAILABLE;
-    }
-    return {
-      kind: 'lease',
-      lease: this.hold({ key, hash, token, stamp, claimedAt: this.host.clock.now(), renewal: undefined }),
+  /** `undefined` while the server must check every load. */
+  private get member(): Member | undefined {
+    return this.membership?.unlessResting();
+  }
+
+  private get ttlMs(): number {
+    return Math.min(LONGEST_LEASE_MS, FILL_LEASE_MS + MS_PER_LEASE * (this.claims + this.holds.size - 1));
+  }
+
+  contend(fill: Fill): Contender {
+    return new FillContender(this, fill);
+  }
+
+  onWake(hash: string, wake: () => void): () => void {
+    const waiters = this.waiters.get(hash) ?? new Set();
+    this.waiters.set(hash, waiters.add(wake));
+    return () => {
+      waiters.delete(wake);
+      if (waiters.size === 0) this.waiters.delete(hash);
     };
   }
 
-  /** Another process has ended its lease on the key with this hash. */
+  /** Something has happened to the lease on the key with this hash. */
   wake(hash: string): void {
     for (const wake of this.waiters.get(hash) ?? []) wake();
   }
@@ -74,14 +79,14 @@ export class FillLeases {
   async close(): Promise<void> {
     this.closed = true;
     for (const hash of this.waiters.keys()) this.wake(hash);
-    await Promise.all([...this.holds].map((hold) => this.end(hold, false)));
+    await Promise.all([...this.holds].map((hold) => this.end(hold, false, false)));
   }
 
   /**
    * Where the log stands before the load begins. What the load takes from the cache (nested reads, the previous
    * value) has been checked at least that far, which would not be so with a later number.
    */
-  private async stamp(seen: EntryRequest | undefined): Promise<Stamp | undefined> {
+  async stamp(seen: EntryRequest | undefined): Promise<Stamp | undefined> {
     const { member } = this;
     if (member !== undefined) {
       await member.catchUp();
@@ -92,82 +97,84 @@ export class FillLeases {
     return check && { epoch: check.state.epoch, number: check.state.head };
   }
 
-  /** Answers `held` when it gives up. */
-  private async contend(
-    hash: string,
-    seen: string,
-    token: string,
-    signal: AbortSignal,
-  ): Promise<ClaimReply | 'failed'> {
-    // The message may overtake the reply, so the waiter is there before the question.
-    let woken = false;
-    let resume = (): void => {};
-    const wake = (): void => {
-      woken = true;
-      resume();
-    };
-    const waiters = this.waiters.get(hash) ?? new Set();
-    this.waiters.set(hash, waiters.add(wake));
+  async ask(hash: string, head: string, token: string, ousted?: string): Promise<{ reply: ClaimReply; ttlMs: number }> {
+    this.claims++;
     try {
-      for (;;) {
-        await this.member?.catchUp();
-        if (signal.aborted || this.closed || this.member?.holdsLease() === false) return 'held';
-        woken = false;
-        const reply = await this.breaker.entry(hash, (backend) =>
-          backend.entries.claim(hash, seen, token, FILL_LEASE_MS),
-        );
-        if (reply !== 'held') return reply;
-        void this.breaker.listen();
-        if (woken || signal.aborted) continue;
-        signal.addEventListener('abort', wake);
-        const timer = this.host.clock.after(POLL_MS, wake);
-        await new Promise<void>((resolve) => {
-          resume = resolve;
-        });
-        timer.cancel();
-        signal.removeEventListener('abort', wake);
-      }
-    } catch {
-      return 'failed';
+      // The rest of the batch is counted first.
+      await undefined;
+      const { ttlMs } = this;
+      const reply = await this.breaker.entry(hash, ({ entries }) => entries.claim(hash, head, token, ttlMs, ousted));
+      return { reply, ttlMs };
     } finally {
-      waiters.delete(wake);
-      if (waiters.size === 0) this.waiters.delete(hash);
+      this.claims--;
     }
   }
 
-  private hold(hold: Hold): FillLease {
-    const { hash, token } = hold;
-    const renewLater = (): void => {
-      hold.renewal = this.host.clock.after(FILL_LEASE_MS / 3, renew, 'background');
-    };
-    const renew = (): void => {
-      this.breaker.entry(hash, (backend) => backend.entries.renew(hash, token, FILL_LEASE_MS)).catch(() => {});
-      renewLater();
-    };
-    renewLater();
+  /** A claim that met its deadline may yet be granted. */
+  withdraw(hash: string, token: string): void {
+    this.host.background(this.release(hash, token, false, false));
+  }
+
+  hold(grant: Grant, claimedAt = this.host.clock.now()): FillLease {
+    const hold: Hold = { ...grant, claimedAt, renewal: undefined };
     this.holds.add(hold);
     return {
+      idempotencyKey: grant.idempotencyKey,
+      acceptsReplay: grant.acceptsReplay,
+      progress: this.keepRenewed(hold, this.host.clock),
       store: async (entry) => {
         const outcome = await this.store(hold, entry).catch(() => 'unavailable' as const);
         if (outcome === 'stored' || outcome === 'fenced') this.forget(hold);
-        else this.host.background(this.end(hold, false));
+        else this.host.background(this.end(hold, false, outcome === 'unavailable'));
         return outcome;
       },
       prime: (key, entry) => this.prime(hold, key, entry).catch(() => {}),
-      release: (drop) => this.end(hold, drop),
+      release: (drop) => this.end(hold, drop, true),
+      handOver: () => this.end(hold, false, false),
     };
   }
 
-  private async prime({ stamp, claimedAt }: Hold, key: SharedKey, entry: Entry): Promise<void> {
+  /** Returns the function that notes progress. */
+  private keepRenewed(hold: Hold, clock: Clock): () => void {
+    const { hash, token, patienceMs } = hold;
+    let renewedAt = clock.now();
+    let progressAt = renewedAt;
+    let hasNews = false;
+    let { ttlMs } = hold;
+    const plan = (): void => {
+      const pauseMs = Math.min(ttlMs / RENEWALS_PER_LEASE, hasNews ? patienceMs / REPORTS_PER_PATIENCE : Infinity);
+      hold.renewal?.cancel();
+      if (!this.holds.has(hold)) return;
+      hold.renewal = clock.after(Math.max(0, renewedAt + pauseMs - clock.now()), renew, 'background');
+    };
+    const renew = (): void => {
+      renewedAt = clock.now();
+      const health = hasNews ? 'progressed' : renewedAt - progressAt > patienceMs ? 'overdue' : 'running';
+      hasNews = false;
+      ttlMs = this.ttlMs;
+      hold.renewal = undefined;
+      // One at a time, or the renewals of a large batch would pile up in front of its stores.
+      this.breaker
+        .entry(hash, ({ entries }) => entries.renew(hash, token, ttlMs, health), 0, 'urgent')
+        .then(plan, plan);
+    };
+    plan();
+    return () => {
+      progressAt = clock.now();
+      if (hasNews) return;
+      hasNews = true;
+      if (hold.renewal !== undefined) plan();
+    };
+  }
+
+  private async prime(list: Hold, key: SharedKey, entry: Entry): Promise<void> {
     const read = await this.fetcher.read(key);
     const isNeedless = read.found ? this.host.clock.now() < read.entry.freshUntil : read.reason === 'unavailable';
     if (isNeedless || this.closed) return;
     const { hash, text } = read.seen as EntryRequest;
     const token = this.host.clock.token();
-    const reply = await this.breaker.entry(hash, (backend) =>
-      backend.entries.claim(hash, headOf(text), token, FILL_LEASE_MS),
-    );
-    if (reply === 'granted') await this.hold({ key, hash, token, stamp, claimedAt, renewal: undefined }).store(entry);
+    const { reply, ttlMs } = await this.ask(hash, headOf(text), token);
+    if (reply === 'granted') await this.hold({ ...list, key, hash, token, ttlMs }, list.claimedAt).store(entry);
   }
 
   private async store(hold: Hold, entry: Entry): Promise<'stored' | 'fenced' | 'invalidated' | 'unavailable'> {
@@ -181,7 +188,8 @@ export class FillLeases {
       return 'unavailable';
     }
     const ttlMs = Math.min(Math.max(Math.ceil(deadAt(entry) - this.host.clock.now()), 1), LONGEST_TTL_MS);
-    if (await this.breaker.entry(hash, (backend) => backend.entries.store(hash, token, text, ttlMs))) return 'stored';
+    if (await this.breaker.entry(hash, (backend) => backend.entries.store(hash, token, text, ttlMs), text.length))
+      return 'stored';
     counters.fenced++;
     return 'fenced';
   }
@@ -204,11 +212,11 @@ export class FillLeases {
     return this.holds.delete(hold);
   }
 
-  private async end(hold: Hold, drop: boolean): Promise<void> {
-    if (this.forget(hold)) await this.release(hold.hash, hold.token, drop);
+  private async end(hold: Hold, drop: boolean, failed: boolean): Promise<void> {
+    if (this.forget(hold)) await this.release(hold.hash, hold.token, drop, failed);
   }
 
-  private release(hash: string, token: string, drop: boolean): Promise<void> {
-    return this.breaker.entry(hash, (backend) => backend.entries.release(hash, token, drop)).catch(() => {});
+  private release(hash: string, token: string, drop: boolean, failed: boolean): Promise<void> {
+    return this.breaker.entry(hash, (backend) => backend.entries.release(hash, token, drop, failed)).catch(() => {});
   }
 }

@@ -50,11 +50,18 @@ export class GraceTimers {
 
   private add(delayMs: number, task: () => void, server: Progress | undefined): Timer {
     const at = this.clock.now() + delayMs;
-    const cancel = (): void => void this.pending.delete(timer);
+    const cancel = (): void => this.remove(timer);
     const timer: Pending = { at, graceMs: delayMs, server, answers: server?.answers, task, cancel };
     this.pending.add(timer);
     if (at < this.timerAt) this.wakeAt(at);
     return timer;
+  }
+
+  /** The real timer keeps the process alive, so it goes with the last operation. */
+  private remove(timer: Pending): void {
+    if (!this.pending.delete(timer) || this.pending.size > 0) return;
+    this.timer?.cancel();
+    this.timerAt = Number.POSITIVE_INFINITY;
   }
 
   private wakeAt(time: number): void {

@@ -13,6 +13,7 @@ export function viewOf(host: TierHost): Required<TierHost> {
     values,
     log,
     trustUntil: (time) => host.trustUntil(time),
+    useMemory: (isUsed) => host.useMemory(isUsed),
     background: (work) => host.background(work),
   };
 }

@@ -149,7 +149,7 @@ export class Invalidator {
   private confirm(batch: Batch, roster: Roster): void {
     for (const call of batch.calls) if (!call.wait) call.resolve(APPENDED);
     const calls = batch.calls.filter((call) => call.wait);
-    const confirmed = this.confirmations.confirm(roster).then((receipt) => {
+    const confirmed = this.confirmations.confirm(roster, calls.length > 0).then((receipt) => {
       this.unconfirmed.delete(batch);
       this.awaited.delete(confirmed);
       this.lagMs = this.host.clock.now() - batch.openedAt;

@@ -1,8 +1,9 @@
 import type { Timer } from '../core/clock.js';
 import type { TierHost } from '../core/tier.js';
-import type { LogRecord, SyncReply } from './backend.js';
+import type { LogRecord, MemberState, SyncReply } from './backend.js';
 import type { CircuitBreaker } from './circuit-breaker.js';
 import type { EpochWatch } from './epoch-watch.js';
+import { Lateness } from './lateness.js';
 import { PositionMap } from './position-map.js';
 import { ServerTime } from './server-time.js';
 import { LEASE_MS, RENEW_MS, TRUST_MS } from './timing.js';
@@ -25,6 +26,8 @@ export class Member {
   private syncAgain = false;
   private failing = false;
   private left = false;
+  private resting = false;
+  private readonly lateness = new Lateness();
   private timer: Timer | undefined;
 
   constructor(
@@ -32,6 +35,7 @@ export class Member {
     private readonly breaker: CircuitBreaker,
     private readonly epochs: EpochWatch,
     private readonly acknowledge: Acknowledge,
+    private readonly id: string,
   ) {}
 
   /** The last record that the local log holds. */
@@ -44,6 +48,18 @@ export class Member {
     return this.host.clock.now() < this.trustedUntil;
   }
 
+  /** While it rests, the process works as one without memory. */
+  unlessResting(): Member | undefined {
+    return this.resting ? undefined : this;
+  }
+
+  /** The process `writer` has been waiting for this one. */
+  reminded(writer: string): void {
+    if (this.isAway) return;
+    const restMs = this.lateness.remind(writer, this.host.steadyClock.now());
+    if (restMs > 0) this.rest(restMs);
+  }
+
   /** The local position for an entry that is valid up to `number`. It is below the log's floor if none will do. */
   positionOf(number: number): number {
     return this.positions.positionOf(number, this.host.log.position);
@@ -51,20 +67,20 @@ export class Member {
 
   /** Waits for the lease unless it is held, or the server is known to be away. */
   catchUp(): Promise<void> | undefined {
-    if (this.failing || this.left || this.holdsLease()) return undefined;
+    if (this.failing || this.isAway || this.holdsLease()) return undefined;
     return this.regainLease();
   }
 
   /** A record, from a message or from this process's own append. */
   receive(epoch: string, record: LogRecord): void {
-    if (this.left) return;
+    if (this.isAway) return;
     if (epoch !== this.epoch || record.number > this.applied + 1) this.sync();
     else if (record.number > this.applied) this.apply([record]);
   }
 
   /** Renews now, or once more after the renewal that is under way. */
   sync(): void {
-    if (this.left) return;
+    if (this.isAway) return;
     this.syncAgain = true;
     this.syncing ??= this.renew();
   }
@@ -79,9 +95,43 @@ export class Member {
     if (!this.failing) await this.breaker.log((backend) => backend.leave()).catch(() => {});
   }
 
+  private get isAway(): boolean {
+    return this.left || this.resting;
+  }
+
+  /** Stops trusting and renewing for a while, and then joins as a new process would. */
+  private rest(restMs: number): void {
+    const { host, epoch } = this;
+    this.breaker.counters.rests++;
+    this.resting = true;
+    this.epoch = '';
+    this.trust(Number.NEGATIVE_INFINITY);
+    host.useMemory(false);
+    this.timer?.cancel();
+    this.timer = host.clock.after(restMs, () => this.rejoin(), 'background');
+    this.stepDown(epoch).catch(() => {});
+  }
+
+  private rejoin(): void {
+    this.resting = false;
+    this.host.useMemory(true);
+    this.sync();
+  }
+
+  /**
+   * Spares the writers the wait for its last lease, after which one of them would evict it. A `leave` that is held up
+   * could remove the member after it has joined again; an eviction names the renewal, and so cannot.
+   */
+  private async stepDown(epoch: string): Promise<void> {
+    const roster = (evict: readonly MemberState[]) =>
+      this.breaker.log((backend) => backend.roster({ epoch, settle: false, evict }));
+    const { members } = await roster([]);
+    if (this.resting) await roster(members.filter(({ id }) => id === this.id));
+  }
+
   private async regainLease(): Promise<void> {
     // The renewal under way may have been asked for before a pause, and bring a lease that is already over.
-    for (let round = 0; round < 2 && !this.failing && !this.left && !this.holdsLease(); round++) {
+    for (let round = 0; round < 2 && !this.failing && !this.isAway && !this.holdsLease(); round++) {
       this.syncing ??= this.renew();
       await this.syncing;
     }
@@ -97,9 +147,9 @@ export class Member {
     const request = { epoch, applied, retire, settle: steadyClock.now() >= this.settlesAt };
     const reply = await this.breaker.log((backend) => backend.sync(request)).catch(() => undefined);
     this.failing = reply === undefined;
-    if (reply !== undefined && !this.left) this.follow(reply, applied, askedAt, timeOf(reply.time));
+    if (reply !== undefined && !this.isAway) this.follow(reply, applied, askedAt, timeOf(reply.time));
     this.syncing = undefined;
-    if (this.left) return;
+    if (this.isAway) return;
     if (this.syncAgain && !this.failing) this.sync();
     else this.timer = clock.after(this.failing ? this.breaker.retryDelay() : RENEW_MS, () => this.sync(), 'background');
   }

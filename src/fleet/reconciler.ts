@@ -1,6 +1,7 @@
 import { type Clock, sleep, type Timer } from '../core/clock.js';
 import { GONE } from '../core/model/log.js';
 import { headOf } from './backend.js';
+import { heldBack, MAX_BATCH_KEYS, readLarge, readSmall, split } from './batches.js';
 import type { CircuitBreaker } from './circuit-breaker.js';
 import { FORMAT, openEnvelope, tagsOf } from './envelope.js';
 import type { Hashes } from './hashes.js';
@@ -75,7 +76,7 @@ export class Reconciler {
       );
       if (election !== 'granted') return;
       const report = emptyReport();
-      await this.removeDeadMembers(report);
+      await this.removeDeadMembers(report, 'background');
       do {
         const page = await this.sweepPage(this.cursor, report);
         this.cursor = page.cursor;
@@ -88,14 +89,14 @@ export class Reconciler {
     }
   }
 
-  private async removeDeadMembers(report: Reconciliation): Promise<void> {
+  private async removeDeadMembers(report: Reconciliation, mode?: 'background'): Promise<void> {
     const { epoch, members } = await this.breaker.log((backend) =>
       backend.roster({ epoch: '', settle: false, evict: [] }),
     );
     // A timer may fire a little early.
     const endsAt = this.clock.now() + LEASE_MS;
     while (this.clock.now() < endsAt) {
-      await sleep(this.clock, endsAt - this.clock.now(), this.closed.signal);
+      await sleep(this.clock, endsAt - this.clock.now(), this.closed.signal, mode);
       if (this.closed.signal.aborted) return;
     }
     const after = await this.breaker.log((backend) => backend.roster({ epoch, settle: false, evict: members }));
@@ -108,13 +109,24 @@ export class Reconciler {
     const { cursor, keys } = await breaker.withDeadline((backend) => backend.entries.scan(from));
     let bytes = 0;
     // A page comes from one shard.
-    const texts = keys.length === 0 ? [] : await breaker.entry(keys[0], (backend) => backend.entries.get(keys));
+    for (const { items: page } of split(keys, () => 1, MAX_BATCH_KEYS)) {
+      const answers = await readSmall(breaker, page);
+      bytes += await this.sweep(page, answers, report);
+      for (const { items, size } of heldBack(page, answers)) {
+        bytes += await this.sweep(items, await readLarge(breaker, items, size), report);
+      }
+    }
+    return { cursor, bytes };
+  }
+
+  /** Returns the size of the texts. */
+  private async sweep(keys: readonly string[], texts: readonly unknown[], report: Reconciliation): Promise<number> {
+    const { breaker } = this;
     const found = keys.flatMap((key, i) => {
       const text = texts[i];
-      bytes += text?.length ?? 0;
-      return text === null ? [] : [{ key, text, envelope: openEnvelope(text, key, this.hashes) }];
+      return typeof text === 'string' ? [{ key, text, envelope: openEnvelope(text, key, this.hashes) }] : [];
     });
-    if (found.length === 0) return { cursor, bytes };
+    if (found.length === 0) return 0;
 
     const tags = found.map(({ envelope }) => (envelope === undefined ? [] : tagsOf(envelope)));
     const check = await TagCheck.ask(breaker, this.clock, tags);
@@ -129,7 +141,7 @@ export class Reconciler {
       breaker.counters.reclaimed++;
     });
     await Promise.all(discards);
-    return { cursor, bytes };
+    return found.reduce((bytes, { text }) => bytes + text.length, 0);
   }
 }
 

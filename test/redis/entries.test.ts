@@ -180,7 +180,7 @@ describe.concurrent('a fill', () => {
     await until('the load', () => fail);
     const waited = waiter.docs.getDetailed(DOC);
     const [lease] = await redis.command<string[]>('KEYS', '*:fill');
-    await until('the waiter', async () => (await redis.command('HLEN', lease)) === 2);
+    await until('the waiter', async () => (await redis.command('HLEN', lease)) === 3);
     fail?.(new Error('down'));
     expect(await failed).toBe('down');
     expect(await waited).toMatchObject({ layer: 'origin', coordination: 'fleet' });

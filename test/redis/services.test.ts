@@ -56,7 +56,7 @@ describe.concurrent('a server', () => {
     expect(await waiter.backend.entries.get(['key', 'other'])).toEqual([text, null]);
     expect((await entries.scan('')).keys).toEqual(['key']);
     await entries.discard('key', text.slice(0, 23));
-    expect(await server.command('KEYS', '*')).toEqual([]);
+    expect(await server.command('KEYS', '*')).toEqual(['safehit:default:{key}:fill:ended']);
 
     const node = createNode(context, new Origin(), { store: { url: server.url } });
     expect(await node.docs.getDetailed(DOC)).toMatchObject({ reason: 'store-unavailable' });

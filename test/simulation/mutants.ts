@@ -2,6 +2,7 @@
 
 import { Load } from '../../dist/esm/core/load/load.js';
 import { EpochWatch } from '../../dist/esm/fleet/epoch-watch.js';
+import { FillContender } from '../../dist/esm/fleet/fill-contender.js';
 import { FillLeases } from '../../dist/esm/fleet/fill-leases.js';
 import { Member } from '../../dist/esm/fleet/member.js';
 import { SimulatedServer } from '../../dist/esm/tools/simulation/server.js';
@@ -47,6 +48,38 @@ export const MUTANTS = {
 
   /** Any token may store. */
   fence: () => replace(SimulatedServer, 'holds', () => () => true),
+
+  /** A takeover ousts whoever holds the lease by then. */
+  'takeover-compare': () => replace(SimulatedServer, 'yields', () => (_lease, ousted) => ousted !== ''),
+
+  /** A successor keeps the idempotency key across an invalidation. */
+  'replay-check': () => replace(FillContender, 'isUntouched', () => async () => true),
+
+  /** A member that rests goes on trusting its memory until its lease ends. */
+  'rest-distrust': () =>
+    replace(
+      Member,
+      'rest',
+      (rest) =>
+        function (restMs) {
+          Object.assign(this, { trust() {} });
+          Object.assign(this.host, { useMemory() {} });
+          rest.call(this, restMs);
+        },
+    ),
+
+  /** A member that rests judges the store's entries by the log that it no longer follows. */
+  'rest-check': () =>
+    replace(
+      Member,
+      'rest',
+      (rest) =>
+        function (restMs) {
+          const { epoch } = this;
+          rest.call(this, restMs);
+          Object.assign(this, { epoch, unlessResting: () => this, holdsLease: () => true });
+        },
+    ),
 
   /** A new epoch confirms at once. */
   'epoch-wait': () => replace(EpochWatch, 'settlesAt', () => () => 0),

@@ -18,6 +18,8 @@ test.each(Object.keys(MUTANTS))('the simulation catches a missing %s', async (gu
   } finally {
     restore();
   }
-  expect(violations[0]).toMatch(guard === 'fence' ? /superseded load/ : /was confirmed/);
+  expect(violations[0]).toMatch(
+    { fence: /superseded load/, 'takeover-compare': /taken over/ }[guard] ?? /was confirmed/,
+  );
   expect((await new World(seed).run()).violations).toEqual([]);
 });

@@ -7,6 +7,8 @@ import { Process } from './process.js';
 
 const [TTL, REVALIDATE, IF_ERROR] = [4000, 1000, 3000];
 const RUN_MS = 9000;
+/** About when a member that was late from the start ends its rest. */
+const REJOIN_MS = 15_000;
 /** Rounding to the server's milliseconds, drift of 5% either way, and a step of its clock too small to be noticed. */
 const withSlack = (ms) => 1.12 * ms + 300;
 
@@ -15,7 +17,7 @@ export class World {
   readonly faults;
   readonly history: string[] = [];
   readonly violations: string[] = [];
-  readonly totals = { reads: 0, memoryHits: 0, redisHits: 0, confirmed: 0 };
+  readonly totals = { reads: 0, memoryHits: 0, redisHits: 0, confirmed: 0, takeovers: 0, replays: 0, rests: 0 };
   primary;
   private snapshot;
   private readonly nodes = [];
@@ -23,12 +25,16 @@ export class World {
   private readonly rows = [0, 1, 2].map((id) => ({ id, version: 0, confirmed: 0 }));
   private readonly unfinished = new Set();
   private originDownUntil = 0;
+  /** The version that the origin answered under each idempotency key. */
+  private readonly answered = new Map();
 
   constructor(seed: number) {
     this.clock = new VirtualClock({ seed: Math.imul(seed, 0x2c1b3c6d) });
     // Each run has its own mix, so that a rare fault is not always drowned by a common one.
-    const [lose, loseMessage, repeat, slow] = [0.02, 0.5, 0.1, 0.1].map((most) => this.pick([0, 0, most / 5, most]));
-    this.faults = { lose, loseMessage, repeat, slow };
+    const [lose, loseMessage, repeat, slow, hang] = [0.02, 0.5, 0.1, 0.1, 0.3].map((most) =>
+      this.pick([0, 0, most / 5, most]),
+    );
+    this.faults = { lose, loseMessage, repeat, slow, hang };
     this.primary = this.watch(
       new SimulatedServer(this.clock, { records: this.pick([2, 100]), tags: this.pick([6, 1000]) }),
     );
@@ -42,19 +48,38 @@ export class World {
 
   async run() {
     const { clock } = this;
-    const at = (task) => clock.after(clock.random() * RUN_MS, task);
     const inSomeNode = (task) => {
       const node = this.pick(this.nodes);
       node.process.run(0, () => task(node));
     };
-    for (let i = 0; i < 36; i++) at(() => inSomeNode((node) => this.read(node, this.pick(this.rows))));
-    for (let i = 0; i < 7; i++) at(() => inSomeNode((node) => this.write(node, this.pick(this.rows))));
-    for (let i = this.pick([0, 2, 4, 6]); i > 0; i--) at(() => this.fault());
-    await clock.advance(RUN_MS + 1000);
+    const hasLateMember = this.chance(0.15);
+    if (hasLateMember) this.keepLate();
+    for (const from of hasLateMember ? [0, REJOIN_MS] : [0]) {
+      const at = (task) => clock.after(from + clock.random() * RUN_MS, task);
+      for (let i = 0; i < 36; i++) at(() => inSomeNode((node) => this.read(node, this.pick(this.rows))));
+      for (let i = 0; i < 7; i++) at(() => inSomeNode((node) => this.write(node, this.pick(this.rows))));
+      for (let i = this.pick([0, 2, 4, 6]); i > 0; i--) at(() => this.fault());
+    }
+    await clock.advance((hasLateMember ? REJOIN_MS : 0) + RUN_MS + 1000);
     const waiting = () => [...this.unfinished].filter(({ node }) => node.process.alive);
     for (let second = 0; second < 90 && waiting().length > 0; second++) await clock.advance(1000);
     for (const { what } of waiting()) this.violate(`${what} never ended`);
+    for (const { cache } of this.nodes) {
+      for (const name of ['takeovers', 'rests']) this.totals[name] += cache.stats().store.counters[name];
+    }
     return this;
+  }
+
+  /** One process blocks three times in a row while another writes, and is asked for rows in between. */
+  private keepLate() {
+    const [late, writer] = this.nodes;
+    const inNode = (node, delayMs, task) => this.clock.after(delayMs, () => node.process.run(0, task));
+    for (const from of [300, 1700, 3100]) {
+      this.clock.after(from, () => Object.assign(late.process, { frozenUntil: from + 1100 }));
+      inNode(writer, from + 10, () => this.write(writer, this.pick(this.rows)));
+      for (const row of this.rows) inNode(late, from - 200, () => this.read(late, row));
+      inNode(writer, from + 1150, () => this.write(writer, this.pick(this.rows)));
+    }
   }
 
   private note(text) {
@@ -70,8 +95,11 @@ export class World {
   private watch(server) {
     const latest = new Map();
     const { claim, store } = server;
-    server.claim = (session, key, seen, token, ttl) => {
-      const reply = claim.call(server, session, key, seen, token, ttl);
+    server.claim = (session, key, seen, token, ttl, ousted) => {
+      const holder = server.live(server.leases, key)?.token;
+      const reply = claim.call(server, session, key, seen, token, ttl, ousted);
+      if (reply === 'granted' && ![undefined, token, ousted].includes(holder))
+        this.violate('a load was taken over by a process that had not waited for it');
       if (reply === 'granted') latest.set(key, token);
       return reply;
     };
@@ -98,6 +126,7 @@ export class World {
       staleWhileRevalidate: REVALIDATE,
       staleIfError: IF_ERROR,
       loadTimeout: 8000,
+      ...(this.chance(0.2) && { lease: 600 }),
     };
     // In a rolling deploy, the next version may name its resources differently.
     const next = this.chance(0.15);
@@ -120,7 +149,12 @@ export class World {
 
   private load(process, id, ctx) {
     // A conditional refresh trusts the previous value to have been invalidated if it changed.
-    const version = (this.chance(0.2) ? ctx.previous?.version : undefined) ?? this.rows[id].version;
+    const current = (this.chance(0.2) ? ctx.previous?.version : undefined) ?? this.rows[id].version;
+    // Like a payment or model API, the origin repeats its answer to a key that it knows.
+    if (this.answered.has(ctx.idempotencyKey)) this.totals.replays++;
+    else this.answered.set(ctx.idempotencyKey, current);
+    const version = this.answered.get(ctx.idempotencyKey);
+    if (this.chance(this.faults.hang)) return new Promise(() => {});
     const down = this.clock.now() < this.originDownUntil;
     return new Promise((resolve, reject) => {
       process.run(this.clock.random() * this.pick([5, 5, 300, 2500]), () => {

@@ -1,4 +1,4 @@
-import type { ClaimReply, EntryBackend } from '../../core/port.js';
+import type { ClaimReply, EntryBackend, FillState, LoadHealth } from '../../core/port.js';
 import type { Connection } from './connection.js';
 import * as scripts from './entry-scripts.js';
 import type { KeyNames } from './key-names.js';
@@ -24,20 +24,43 @@ export class RedisEntries implements EntryBackend {
     });
   }
 
-  claim(key: string, seen: string, token: string, ttlMs: number): Promise<ClaimReply> {
-    return this.onEntry(scripts.CLAIM, key, [seen, token, `${ttlMs}`, this.names.inbox(this.process)]);
+  getSmall(keys: readonly string[], maxBytes: number): Promise<readonly (string | number | null)[]> {
+    const names = keys.map((key) => this.names.entry(key));
+    return this.commands.use((client) => {
+      const read = (some: string[], bytes: number) =>
+        runScript(client, scripts.GET_SMALL, some, [`${bytes}`]) as Promise<(string | number | null)[]>;
+      if (client.cluster === undefined) return read(names, maxBytes);
+      const share = Math.floor(maxBytes / names.length);
+      return Promise.all(names.map((name) => read([name], share))).then((each) => each.flat());
+    });
   }
 
-  async renew(key: string, token: string, ttlMs: number): Promise<void> {
-    await this.onEntry(scripts.RENEW, key, [token, `${ttlMs}`]);
+  claim(key: string, seen: string, token: string, ttlMs: number, ousted = ''): Promise<ClaimReply> {
+    return this.onEntry(scripts.CLAIM, key, [seen, token, `${ttlMs}`, this.names.inbox(this.process), ousted]);
+  }
+
+  async watch(key: string): Promise<FillState> {
+    const inbox = this.names.inbox(this.process);
+    const [time, head, token, progress, ending] = await this.onEntry<string[]>(scripts.WATCH, key, [inbox]);
+    const [ended, failed, endedAt] = ending.split(' ');
+    return {
+      time: Number(time),
+      head,
+      holder: token === '' ? undefined : { token, progressAt: progress === '' ? undefined : Number(progress) },
+      ending: ended === '' ? undefined : { token: ended, failed: failed === '1', time: Number(endedAt) },
+    };
+  }
+
+  async renew(key: string, token: string, ttlMs: number, health: LoadHealth = 'running'): Promise<void> {
+    await this.onEntry(scripts.RENEW, key, [token, key, `${ttlMs}`, health]);
   }
 
   async store(key: string, token: string, text: string, ttlMs: number): Promise<boolean> {
     return Number(await this.onEntry(scripts.STORE, key, [token, key, text, `${ttlMs}`])) === 1;
   }
 
-  async release(key: string, token: string, drop: boolean): Promise<void> {
-    await this.onEntry(scripts.RELEASE, key, [token, key, drop ? '1' : '0']);
+  async release(key: string, token: string, drop: boolean, failed = false): Promise<void> {
+    await this.onEntry(scripts.RELEASE, key, [token, key, drop ? '1' : '0', failed ? '1' : '0']);
   }
 
   async discard(key: string, seen: string): Promise<void> {
@@ -60,7 +83,8 @@ export class RedisEntries implements EntryBackend {
   }
 
   private onEntry<Reply>(script: Script, key: string, args: string[]): Promise<Reply> {
-    const keys = [this.names.entry(key), this.names.fillLease(key)];
+    const lease = this.names.fillLease(key);
+    const keys = [this.names.entry(key), lease, `${lease}:ended`];
     return this.commands.use((client) => runScript(client, script, keys, args) as Promise<Reply>);
   }
 }

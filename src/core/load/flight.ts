@@ -7,17 +7,18 @@ import type { Tenant } from '../memory/tenants.js';
 import type { Entry } from '../model/entry.js';
 import { classify } from '../model/error-class.js';
 import { SafehitError } from '../model/errors.js';
-import { GONE } from '../model/log.js';
+import { GONE, NEVER } from '../model/log.js';
 import type { TagId } from '../model/tags.js';
 import { callbackOverdue } from '../revisions.js';
-import type { FillLease, SharedRead, SharedTier } from '../tier.js';
+import type { Contender, FillLease, SharedRead, SharedTier } from '../tier.js';
 import { commit, dropStored, type Fence, type Outcome, sealError, sealValue } from './commit.js';
 import { Load, type LoadOwner, type LoadRequest, type Outer } from './load.js';
 import { type Call, type Member, type Origin, turnMissed } from './origin.js';
 
 type State =
-  /** For the identity's older loads, for the fill lease, or for its batch. */
-  | { readonly step: 'waiting'; readonly claim?: AbortController }
+  /** For the identity's older loads, for another process's, or for its batch. */
+  | { readonly step: 'waiting'; readonly wait?: AbortController }
+  /** For the permit, and then for the answer to its claim. */
   | { readonly step: 'queued'; readonly call: Call }
   /** Any other load is fenced off. `borrowed`: it runs in the async context of another flight's read. */
   | { readonly step: 'loading'; readonly call: Call; readonly load: Load; readonly borrowed: boolean }
@@ -27,6 +28,20 @@ type State =
 const WAITING: State = { step: 'waiting' };
 const ENDED: State = { step: 'ended' };
 const UNSHARED: Outcome = { kind: 'again', because: 'unshared' };
+
+/** A flight's bid for the fill lease, from when it asks for a permit. */
+interface Bid {
+  readonly contender: Contender;
+  turnAway(because: 'held' | 'changed'): void;
+}
+
+/**
+ * The lease whose idempotency key the loader gets. From the claim on, a successor may use that key, even before this
+ * process does, and the origin may then repeat its answer. So the load counts as having begun with the claim.
+ */
+interface Granted extends Pick<Load, 'startedAt' | 'position' | 'begun'> {
+  readonly lease: FillLease;
+}
 
 /** A place in a batch, which waits a moment for the flight that may take it. */
 export interface Reservation {
@@ -71,6 +86,8 @@ export class Flight implements Member, LoadOwner, Fence, Watcher {
   /** It goes on with no waiter, also before it has reached the origin. */
   private isRefresh: boolean;
   private key: string | undefined = undefined;
+  private bid: Bid | undefined = undefined;
+  private granted: Granted | undefined = undefined;
   private readonly entries: Entries;
 
   constructor(
@@ -111,8 +128,12 @@ export class Flight implements Member, LoadOwner, Fence, Watcher {
   }
 
   get idempotencyKey(): string {
-    this.key ??= this.entries.engine.clock.token();
+    this.key ??= this.granted?.lease.idempotencyKey ?? this.entries.engine.clock.token();
     return this.key;
+  }
+
+  get mustClaim(): boolean {
+    return this.bid !== undefined;
   }
 
   /** `turn` is there if the identity has too many older loads running. */
@@ -120,7 +141,7 @@ export class Flight implements Member, LoadOwner, Fence, Watcher {
     const tier = this.request.mode === 'cached' ? this.entries.tier : undefined;
     if (this.isRefresh) this.keepGoing();
     if (turn === undefined && tier === undefined) this.callOrigin(reservation);
-    else void this.coordinate(turn, tier, sighted).then(() => this.callOrigin(reservation));
+    else void this.coordinate(turn, tier, sighted, reservation);
   }
 
   /** `deadline` is the waiter's own, and `outer` the loads that it reads for. */
@@ -170,6 +191,7 @@ export class Flight implements Member, LoadOwner, Fence, Watcher {
   /** A later read has a newer answer of the authority's, and the load has not begun. */
   revise(revisions: string | undefined): void {
     this.request = { ...this.request, revisions, previous: undefined };
+    this.granted = undefined;
     this.asked = this.entries.engine.next();
   }
 
@@ -188,7 +210,7 @@ export class Flight implements Member, LoadOwner, Fence, Watcher {
   /** Its waiters, who came before the change, still get their answer. Nobody else does, and nothing is stored. */
   fence(): void {
     this.superseded = true;
-    this.releaseLease(false);
+    this.handOver();
     if (this.waiters === 0) this.abandon();
   }
 
@@ -197,7 +219,7 @@ export class Flight implements Member, LoadOwner, Fence, Watcher {
   }
 
   stop(): void {
-    this.releaseLease(false);
+    this.handOver();
     if (this.waiters === 0) this.abandon();
   }
 
@@ -221,28 +243,100 @@ export class Flight implements Member, LoadOwner, Fence, Watcher {
   }
 
   announce(load: Load): void {
-    if (this.isCurrent(load)) for (const listener of this.listeners?.values() ?? []) listener(load);
+    if (!this.isCurrent(load)) return;
+    this.progress();
+    for (const listener of this.listeners?.values() ?? []) listener(load);
   }
 
   queue(call: Call): void {
     this.state = { step: 'queued', call };
   }
 
+  async claim(call: Call): Promise<void> {
+    const { bid } = this;
+    if (bid === undefined) return;
+    const { engine } = this.entries;
+    const { revisions } = this.request;
+    const start = { startedAt: engine.clock.now(), position: engine.log.position, begun: engine.next() };
+    const answer = await bid.contender.claim();
+    this.bid = undefined;
+    if (answer.kind === 'lease') {
+      this.coordinated = true;
+      this.lease = answer.lease;
+      if (revisions === this.request.revisions) this.granted = { ...start, lease: answer.lease };
+      if (this.isFenced) this.handOver();
+      else engine.watchers.add(this);
+    } else if (answer.kind !== 'unavailable' && !this.hasEnded) {
+      this.state = WAITING;
+      if (this.waiters > 0) call.attend(-1);
+      call.withdraw(undefined);
+      bid.turnAway(answer.kind);
+    }
+  }
+
+  progress(): void {
+    this.lease?.progress();
+  }
+
   begin(call: Call, now: number, borrowed: boolean): Load {
-    const { entries } = this;
-    const load = new Load(entries, this.request, this, call, now, entries.engine.log.position, entries.engine.next());
+    const { entries, request } = this;
+    const { engine } = entries;
+    const first = this.lastLoad === undefined ? this.granted : this.repeated(this.lastLoad);
+    const load =
+      first === undefined
+        ? new Load(entries, request, this, call, now, engine.log.position, engine.next())
+        : new Load(entries, request, this, call, first.startedAt, first.position, first.begun);
+    if (first instanceof Load) {
+      if (first.dependencies.length > 0) load.inherit().depend(first.dependencies);
+      load.sawPrevious = first.sawPrevious;
+    }
     this.state = { step: 'loading', call, load, borrowed };
     this.lastLoad = load;
     return load;
   }
 
   resolve(load: Load, value: unknown, now: number): void {
-    if (this.isCurrent(load)) this.commit(load, value, undefined, now);
-    else this.entries.counters.fencedFills++;
+    if (!this.isCurrent(load)) this.entries.counters.fencedFills++;
+    else if (!this.mayBeReplay()) this.commit(load, value, undefined, now);
+    else void this.checkReplay(load, () => this.commit(load, value, undefined, this.entries.engine.clock.now()));
   }
 
   /** `load` is `undefined` when the flight never reached the origin. */
   reject(load: Load | undefined, error: unknown, mayRetry = false): void {
+    if (load === undefined || this.hasEnded || !this.mayBeReplay()) this.fail(load, error, mayRetry);
+    else void this.checkReplay(load, () => this.fail(load, error, mayRetry));
+  }
+
+  /**
+   * Under the same idempotency key the origin may repeat its first answer, so a successor counts as having begun when
+   * the first load did. If that is known to be out of date, it gets a new key instead.
+   */
+  private repeated(last: Load): Load | undefined {
+    const isKeyKnown = this.key !== undefined || this.granted !== undefined;
+    if (isKeyKnown && this.entries.staleSince(this.request.parts, last) === NEVER) return last;
+    this.key = this.granted = undefined;
+    return undefined;
+  }
+
+  private mayBeReplay(): boolean {
+    return this.key !== undefined && this.granted?.lease.acceptsReplay !== undefined;
+  }
+
+  /** Only now are all the tags known. Nobody knows which revisions the earlier load's nested reads had. */
+  private async checkReplay(load: Load, proceed: () => void): Promise<void> {
+    const isSame = load.dependencies.length === 0;
+    this.state = { step: 'committing', load };
+    const isAccepted = isSame && (await this.granted?.lease.acceptsReplay?.(this.withImplied(load.tags)));
+    if (!isAccepted) this.finish({ kind: 'again', because: 'revision-moved' });
+    else if (!this.hasEnded) proceed();
+  }
+
+  private withImplied(tags: readonly TagId[]): TagId[] {
+    const { parts } = this.request;
+    return [this.entries.index.resourceTag(parts), ...this.entries.impliedTags(parts), ...tags];
+  }
+
+  private fail(load: Load | undefined, error: unknown, mayRetry: boolean): void {
     if (mayRetry && this.waiters > 0) this.finish({ kind: 'again', because: 'batch-failed' });
     if (this.hasEnded) return;
     const { entries, request } = this;
@@ -283,53 +377,75 @@ export class Flight implements Member, LoadOwner, Fence, Watcher {
   private async coordinate(
     turn: Promise<void> | undefined,
     tier: SharedTier | undefined,
-    sighted?: SharedRead,
+    sighted: SharedRead | undefined,
+    reservation: Reservation | undefined,
   ): Promise<void> {
-    const { entries } = this;
-    const claim = new AbortController();
-    this.state = { step: 'waiting', claim };
-    this.watch(() => this.reject(undefined, turnMissed(entries)));
-    this.turnBy = this.alarm?.at;
     try {
-      if (turn !== undefined) await turn;
+      if (turn !== undefined) {
+        this.watch(() => this.reject(undefined, turnMissed(this.entries)));
+        this.turnBy = this.alarm?.at;
+        await turn;
+        this.watch(undefined);
+      }
+      if (tier === undefined) this.callOrigin(reservation);
       // After a wait, what the read saw in the store is old.
-      if (tier !== undefined) await this.claimLease(tier, turn === undefined ? sighted : undefined, claim.signal);
-      if (!this.hasEnded) this.state = WAITING;
+      else await this.contend(tier, turn === undefined ? sighted : undefined, reservation);
     } catch (error) {
       this.failClosed(undefined, error);
     } finally {
-      this.watch(undefined);
+      reservation?.cancel();
     }
   }
 
-  /** Wins the right to load among all processes. If the store is away, the load is shared in this process only. */
-  private async claimLease(tier: SharedTier, seen: SharedRead | undefined, signal: AbortSignal): Promise<void> {
+  /**
+   * Goes for the right to load among all processes, until it has ended or a call has kept it. If the store is away,
+   * the load is shared in this process only.
+   */
+  private async contend(tier: SharedTier, seen: SharedRead | undefined, reservation?: Reservation): Promise<void> {
     const { entries } = this;
-    const { engine } = entries;
     const key = entries.sharedKey(this.request.parts);
-    const needless = (): void => {
-      this.coordinated = true;
-      this.finish({ kind: 'again', because: 'filled-elsewhere' });
-    };
     // A refresh starts from a stale copy in memory, and the store may be ahead of it.
-    for (let sighted = seen; !signal.aborted; sighted = undefined) {
+    for (let sighted = seen; !this.hasEnded; sighted = undefined) {
       if (sighted === undefined) {
         sighted = await tier.read(key);
         // Without a local log, only the look that the lease is stamped from can vouch for a previous value.
-        if (!engine.hasMemory) this.request = { ...this.request, previous: undefined };
-        if (sighted.found && this.adoptIfNews(sighted.entry)) return needless();
+        if (!entries.engine.hasMemory) this.request = { ...this.request, previous: undefined };
+        if (sighted.found && this.adoptIfNews(sighted.entry)) break;
       }
-      const answer = await tier.claim(key, sighted.seen, signal);
-      if (answer.kind === 'unavailable') return;
-      if (answer.kind === 'lease') {
-        this.coordinated = true;
-        this.lease = answer.lease;
-        if (this.hasEnded || this.superseded) this.releaseLease(false);
-        else engine.watchers.add(this);
-        return;
+      const contender = tier.contend({
+        key,
+        seen: sighted.seen,
+        patienceMs: this.origin.patienceMs,
+        longestWaitMs: entries.contract.loadTimeout,
+        describe: () => ({ revisions: this.request.revisions, tags: this.withImplied(this.declaredTags) }),
+      });
+      let answer = await this.bidWith(contender, reservation);
+      while (answer === 'held' && (await this.waitFor(contender)) === 'claim') {
+        answer = await this.bidWith(contender, reservation);
       }
-      if (this.waiters > 0) return needless();
+      if (this.waiters > 0) break;
     }
+    this.coordinated = true;
+    this.finish({ kind: 'again', because: 'filled-elsewhere' });
+  }
+
+  /** Settles only if the flight is turned away. It then goes on in its own read's async context, not in its batch's. */
+  private bidWith(contender: Contender, reservation: Reservation | undefined): Promise<'held' | 'changed'> {
+    return new Promise((turnAway) => {
+      this.bid = { contender, turnAway };
+      this.callOrigin(reservation);
+    });
+  }
+
+  private async waitFor(contender: Contender): Promise<'changed' | 'claim'> {
+    if (this.hasEnded) return 'changed';
+    const wait = new AbortController();
+    this.state = { step: 'waiting', wait };
+    this.turnBy = undefined;
+    this.watch(() => wait.abort());
+    const news = await contender.wait(wait.signal);
+    this.watch(undefined);
+    return news;
   }
 
   private adoptIfNews(entry: Entry): boolean {
@@ -386,10 +502,16 @@ export class Flight implements Member, LoadOwner, Fence, Watcher {
     if (released !== undefined) this.entries.engine.background(released);
   }
 
+  private handOver(): void {
+    const released = this.takeLease()?.handOver();
+    if (released !== undefined) this.entries.engine.background(released);
+  }
+
   private finish(outcome: Outcome): void {
     const { state, call } = this;
     if (state === ENDED) return;
     const { engine } = this.entries;
+    if (this.lease !== undefined && (this.superseded || !isLikelyToRecur(outcome))) this.handOver();
     this.state = ENDED;
     this.watch(undefined);
     this.registry.withdraw(this);
@@ -398,10 +520,17 @@ export class Flight implements Member, LoadOwner, Fence, Watcher {
     engine.memory.tenants.endLoad(this.tenant);
     this.settle(outcome);
     this.others?.settle(outcome.kind === 'loaded' && !outcome.isProtected ? UNSHARED : outcome);
-    if (state.step === 'waiting') state.claim?.abort();
+    if (state.step === 'waiting') state.wait?.abort();
     if (this.waiters > 0) call?.attend(-1);
     call?.withdraw(outcome.kind === 'failed' ? outcome.error : undefined);
   }
+}
+
+/** Whether a load that stored nothing says that the next, in another process, will store nothing either. */
+function isLikelyToRecur(outcome: Outcome): boolean {
+  if (outcome.kind !== 'loaded') return outcome.kind === 'failed' && outcome.load !== undefined;
+  const reason = outcome.notStored?.reason;
+  return reason !== 'invalidated' && reason !== 'lease-lapsed';
 }
 
 /** How long `error` may be cached. A `match` that throws says that the error is not of its class. */

@@ -16,9 +16,6 @@ import { Origin } from './origin.js';
 
 /** Superseded loads of one identity that may run beside its current one. */
 const MOST_SUPERSEDED = 2;
-/** A superseded load counts as hung after this many times the usual time, and no sooner than the least. */
-const HUNG_AFTER = 4;
-const LEAST_PATIENCE_MS = 500;
 
 /** A read that waits for a load. */
 export interface Waiter {
@@ -136,7 +133,7 @@ export class Flights implements Registry {
     const { clock } = this.entries.engine;
     const identity = this.entries.contract.schema.identity(flight.request.parts);
     const running = this.superseded.get(identity) ?? new Set();
-    const patienceMs = Math.max(LEAST_PATIENCE_MS, HUNG_AFTER * this.origin.typicalMs);
+    const patienceMs = this.origin.hungAfterMs;
     const over: Promise<void> = call.endOrWriteOff(load.startedAt + patienceMs - clock.now()).then(() => {
       running.delete(over);
       if (running.size === 0) this.superseded.delete(identity);
@@ -162,7 +159,12 @@ export class Flights implements Registry {
  * value was last checked before any waiter joined, so to each of them that is a past load.
  */
 function isEarly({ ticket }: Waiter, load: Load): boolean {
-  return ticket < load.begun && (load.entries.engine.hasMemory || !load.sawPrevious);
+  return ticket < load.begun && (!load.sawPrevious || hadLocalLog(load));
+}
+
+/** The log's floor moves past a load whenever memory is turned off or on. */
+function hadLocalLog({ entries: { engine }, position }: Load): boolean {
+  return engine.hasMemory && position >= engine.log.floor;
 }
 
 /** For a read that began later, a result is a hit like any other: an invalidation may have been confirmed in between. */

@@ -53,10 +53,12 @@ export class Semaphore {
     private readonly limit: number,
     private readonly maxQueue: number,
     private readonly owner: string,
+    /** A struggling server of the log may ask for fewer calls. */
+    private readonly tier?: { readonly loadShare?: number },
   ) {}
 
   admits(needed: boolean): boolean {
-    return this.running - (needed ? this.blocked : 0) < this.limit;
+    return this.running - (needed ? this.blocked : 0) < this.limit * (this.tier?.loadShare ?? 1);
   }
 
   checkRoom(): void {

@@ -13,6 +13,12 @@ import { batchContextFor, contextFor } from './context.js';
 import { type Applicant, Permit, Semaphore } from './limiter.js';
 import { Inherited, type Load, type LoadCall, type LoadRequest } from './load.js';
 
+/** A load counts as hung after this many times the usual time, and no sooner than the least. */
+const HUNG_AFTER = 4;
+const LEAST_PATIENCE_MS = 500;
+/** Other processes hear of `ctx.renew()` a little late. */
+const LEASE_SLACK = 1.25;
+
 const NO_LOADS: readonly Load[] = [];
 const SETTLED = Promise.resolve();
 const tenantSemaphores = new WeakMap<Tenant, Semaphore>();
@@ -22,6 +28,7 @@ export interface Member {
   readonly request: LoadRequest;
   readonly tenant: Tenant;
   readonly hasEnded: boolean;
+  readonly call: Call | undefined;
   readonly waiters: number;
   /** A loader is waiting for it. */
   readonly needed: boolean;
@@ -29,7 +36,12 @@ export interface Member {
   readonly deadline: number;
   /** When it will have waited too long for its turn, if it has had to wait. */
   readonly turnBy: number | undefined;
+  /** It may load only after `claim`. */
+  readonly mustClaim: boolean;
   queue(call: Call): void;
+  /** Asks for the fill lease. If another process has it, the member leaves the call. */
+  claim(call: Call): Promise<void>;
+  progress(): void;
   /** `borrowed`: the call runs in the async context of another caller's read. */
   begin(call: Call, now: number, borrowed: boolean): Load;
   resolve(load: Load, value: unknown, now: number): void;
@@ -40,7 +52,7 @@ export interface Member {
 /** One definition's way to its origin: batches, limits, backoff, and how long a load usually takes. */
 export class Origin {
   readonly backoff: Backoff | undefined;
-  /** A moving average of the calls that succeeded. */
+  /** A moving average of the calls that succeeded, and 0 until one has. */
   typicalMs = 0;
   private readonly semaphores: readonly Semaphore[];
   private batch: Batch<Member> | undefined = undefined;
@@ -48,7 +60,18 @@ export class Origin {
   constructor(readonly entries: Entries) {
     const { contract, engine, name } = entries;
     this.backoff = contract.backoff ? new Backoff(contract.schema, engine.clock) : undefined;
-    this.semaphores = [new Semaphore(engine.clock, contract.maxLoads, contract.maxQueue, name)];
+    this.semaphores = [new Semaphore(engine.clock, contract.maxLoads, contract.maxQueue, name, engine.tier)];
+  }
+
+  get hungAfterMs(): number {
+    return Math.max(LEAST_PATIENCE_MS, HUNG_AFTER * this.typicalMs);
+  }
+
+  /** How long a load in any process may go without progress. */
+  get patienceMs(): number {
+    const { lease, loadTimeout } = this.entries.contract;
+    if (lease < Infinity) return Math.max(LEAST_PATIENCE_MS, LEASE_SLACK * lease);
+    return this.typicalMs === 0 ? loadTimeout : this.hungAfterMs;
   }
 
   /** `undefined` without `loadMany`. */
@@ -78,7 +101,7 @@ export class Origin {
   }
 
   measured(ms: number): void {
-    this.typicalMs += this.typicalMs === 0 ? ms : (ms - this.typicalMs) / 8;
+    this.typicalMs += this.typicalMs === 0 ? Math.max(ms, Number.EPSILON) : (ms - this.typicalMs) / 8;
   }
 }
 
@@ -89,13 +112,14 @@ export class Call implements LoadCall, Applicant {
   common: Inherited | undefined = undefined;
   private scope: LoadScope | undefined = undefined;
   private permit: Permit | undefined = undefined;
-  /** Members that have not ended, and those of them that a read waits for. */
+  /** Members that have neither ended nor left, and those of them that a read waits for. */
   private wanted: number;
   private attended = 0;
   private controller: AbortController | undefined = undefined;
   private waits = 0;
   private tasks: (() => void)[] | undefined = undefined;
   private alarm: Alarm | undefined = undefined;
+  private startedAt = 0;
   private timeoutAt = Infinity;
   private leaseMs: number;
   private takeOver: (() => void) | undefined = undefined;
@@ -140,10 +164,10 @@ export class Call implements LoadCall, Applicant {
       this.refuse(error);
       return;
     }
-    if (turn === undefined) this.run();
+    if (turn === undefined) this.admit();
     else {
       this.watch(turnBy ?? engine.clock.now() + contract.loadTimeout);
-      void turn.then(() => this.step === 'queued' && this.run());
+      void turn.then(() => this.step === 'queued' && this.admit());
     }
   }
 
@@ -153,7 +177,7 @@ export class Call implements LoadCall, Applicant {
 
   refuse(error: unknown): void {
     this.end();
-    for (const member of this.members) member.reject(undefined, error);
+    for (const member of this.remaining()) member.reject(undefined, error);
   }
 
   need(): void {
@@ -176,7 +200,9 @@ export class Call implements LoadCall, Applicant {
   }
 
   renew(): void {
-    if (this.step === 'running' && this.leaseMs < Infinity) this.watchLease(this.origin.entries.engine.clock.now());
+    if (this.step !== 'running') return;
+    if (this.leaseMs < Infinity) this.watchLease(this.origin.entries.engine.clock.now());
+    if (this.origin.entries.tier !== undefined) for (const member of this.members) member.progress();
   }
 
   /** In workerd a timer dies with its request, and a suspended machine's is late. */
@@ -190,7 +216,7 @@ export class Call implements LoadCall, Applicant {
     if (this.attended === (change === 1 ? 1 : 0)) this.alarm?.keepAlive(change === 1);
   }
 
-  /** A member has ended before the call. Many drivers ignore the signal, so a running call keeps its permit. */
+  /** A member has ended before the call, or left it. Many drivers ignore the signal, so a running call keeps its permit. */
   withdraw(reason: unknown): void {
     if (--this.wanted > 0 || this.step === 'over') return;
     if (this.step === 'queued') this.end();
@@ -209,13 +235,27 @@ export class Call implements LoadCall, Applicant {
     });
   }
 
+  /** A fill lease is taken only with the permit in hand, so that no other process waits behind this one's queue. */
+  private admit(): void {
+    if (!this.members.some(mustClaim)) this.run();
+    else {
+      const claims = this.remaining().map((member) => member.claim(this));
+      void Promise.all(claims).then(() => this.step === 'queued' && this.run());
+    }
+  }
+
+  private remaining(): Member[] {
+    return this.members.filter((member) => member.call === this);
+  }
+
   private run(): void {
     const { entries } = this.origin;
     const { engine, contract, counters } = entries;
-    if (this.wanted < this.members.length) this.members = this.members.filter(isPending);
+    if (this.wanted < this.members.length) this.members = this.remaining();
     const { mode } = this.host.request;
     const now = engine.clock.now();
     this.step = 'running';
+    this.startedAt = now;
     this.loads = this.members.map((member) => member.begin(this, now, this.isBorrowedBy(member)));
     this.scope = new LoadScope(this.loads);
     counters.originCalls++;
@@ -233,7 +273,7 @@ export class Call implements LoadCall, Applicant {
       (error: unknown) => this.fail(error, true),
     );
     // A loader that has answered by then needs no timer.
-    void SETTLED.then(() => this.step === 'running' && this.watchLease(this.loads[0].startedAt));
+    void SETTLED.then(() => this.step === 'running' && this.watchLease(this.startedAt));
   }
 
   /** The result is awaited here, inside the scope, because an ORM's query starts only then. */
@@ -284,8 +324,8 @@ export class Call implements LoadCall, Applicant {
     }
     const now = engine.clock.now();
     this.end();
-    counters.originMs += now - loads[0].startedAt;
-    if (this.wanted > 0) origin.measured(now - loads[0].startedAt);
+    counters.originMs += now - this.startedAt;
+    if (this.wanted > 0) origin.measured(now - this.startedAt);
     for (let i = 0; i < loads.length; i++) {
       origin.backoff?.succeeded(loads[i].request.parts);
       this.members[i].resolve(loads[i], rows === undefined ? result : rows[i], now);
@@ -297,11 +337,11 @@ export class Call implements LoadCall, Applicant {
     if (this.step === 'over') return;
     const { origin, loads, members } = this;
     const { contract, counters, engine } = origin.entries;
-    const [{ request, startedAt }] = loads;
+    const [{ request }] = loads;
     const mayRetry = thrown && members.some((member) => this.isBorrowedBy(member));
     this.end();
     if (this.wanted > 0 && request.mode !== 'bypass') {
-      counters.originMs += engine.clock.now() - startedAt;
+      counters.originMs += engine.clock.now() - this.startedAt;
       const isOriginsFault = !mayRetry && !loads.some(({ spoilt }) => spoilt === 'failed');
       if (isOriginsFault && classify(error, contract.isTransient) === 'transient') {
         origin.backoff?.failed(request.parts, this.isBatch ? undefined : error);
@@ -369,6 +409,10 @@ export class Call implements LoadCall, Applicant {
 export function turnMissed({ name, contract }: Entries): SafehitError {
   const message = `${name}: a load did not get its turn within its loadTimeout of ${contract.loadTimeout} ms; the origin is too slow.`;
   return new SafehitError('SAFEHIT_OVERLOADED', message);
+}
+
+function mustClaim(member: Member): boolean {
+  return member.mustClaim;
 }
 
 function isNeeded(member: Member): boolean {

@@ -3,7 +3,10 @@ import { SafehitError } from '../../core/model/errors.js';
 import type { TagId } from '../../core/model/tags.js';
 import {
   type ClaimReply,
+  ENDING_MS,
+  type FillState,
   headOf,
+  type LoadHealth,
   type LogState,
   type Message,
   type Roster,
@@ -17,7 +20,13 @@ import { Epoch, type Retention } from './epoch.js';
 
 interface Lease {
   readonly token: string;
+  readonly progressAt: number;
   readonly waiters: readonly string[];
+  readonly expiresAt: number;
+}
+
+interface Ending {
+  readonly ending: NonNullable<FillState['ending']>;
   readonly expiresAt: number;
 }
 
@@ -33,6 +42,7 @@ export class SimulatedServer {
   private lastTime = 0;
   private entries = new Map<string, { readonly text: string; readonly expiresAt: number }>();
   private leases = new Map<string, Lease>();
+  private endings = new Map<string, Ending>();
 
   constructor(
     private readonly clock: Clock,
@@ -42,7 +52,13 @@ export class SimulatedServer {
   /** A server restored from a snapshot of this moment, or a replica promoted with no more than this. */
   replica(): SimulatedServer {
     const { fingerprint, timeOffset } = this;
-    const data = { fingerprint, timeOffset, entries: new Map(this.entries), leases: new Map(this.leases) };
+    const data = {
+      fingerprint,
+      timeOffset,
+      entries: new Map(this.entries),
+      leases: new Map(this.leases),
+      endings: new Map(this.endings),
+    };
     // Its replication id differs, so its first operation begins a new epoch, whatever it held of the log.
     return Object.assign(new SimulatedServer(this.clock, this.retention), data);
   }
@@ -50,6 +66,7 @@ export class SimulatedServer {
   evictEntries(): void {
     this.entries.clear();
     this.leases.clear();
+    this.endings.clear();
   }
 
   evictLog(): void {
@@ -102,21 +119,51 @@ export class SimulatedServer {
     return this.live(this.entries, key)?.text ?? null;
   }
 
-  claim(session: Session, key: string, seen: string, token: string, ttlMs: number): ClaimReply {
+  getSmall(keys: readonly string[], maxBytes: number): (string | number | null)[] {
+    let room = maxBytes;
+    return keys.map((key) => {
+      const text = this.get(key);
+      const size = Buffer.byteLength(text ?? '');
+      if (size > room) return size;
+      room -= size;
+      return text;
+    });
+  }
+
+  claim(session: Session, key: string, seen: string, token: string, ttlMs: number, ousted = ''): ClaimReply {
     const head = headOf(this.get(key));
-    if (head !== '' && head !== seen) return 'changed';
+    if ((head !== '' && head !== seen) || this.live(this.endings, key)?.ending.token === ousted) return 'changed';
     const lease = this.live(this.leases, key);
-    if (lease !== undefined && lease.token !== token) {
-      this.leases.set(key, { ...lease, waiters: [...new Set([...lease.waiters, session.process])] });
+    if (lease !== undefined && lease.token !== token && !this.yields(lease, ousted)) {
+      this.watch(session, key);
       return 'held';
     }
-    this.leases.set(key, { token, waiters: lease?.waiters ?? [], expiresAt: this.time + ttlMs });
+    const { time } = this;
+    this.leases.set(key, { token, progressAt: time, waiters: lease?.waiters ?? [], expiresAt: time + ttlMs });
     return 'granted';
   }
 
-  renew(key: string, token: string, ttlMs: number): void {
+  watch(session: Session, key: string): FillState {
     const lease = this.live(this.leases, key);
-    if (lease?.token === token) this.leases.set(key, { ...lease, expiresAt: this.time + ttlMs });
+    if (lease) this.leases.set(key, { ...lease, waiters: [...new Set([...lease.waiters, session.process])] });
+    return {
+      time: this.time,
+      head: headOf(this.get(key)),
+      holder: lease && { token: lease.token, progressAt: lease.progressAt },
+      ending: this.live(this.endings, key)?.ending,
+    };
+  }
+
+  renew(key: string, token: string, ttlMs: number, health: LoadHealth = 'running'): void {
+    const lease = this.live(this.leases, key);
+    if (lease?.token !== token) return;
+    if (health === 'overdue' && lease.waiters.length > 0) {
+      this.leases.set(key, { ...lease, waiters: [] });
+      this.publish(lease.waiters, { kind: 'filled', key });
+      return;
+    }
+    const progressAt = health === 'progressed' ? this.time : lease.progressAt;
+    this.leases.set(key, { ...lease, progressAt, expiresAt: this.time + ttlMs });
   }
 
   store(key: string, token: string, text: string, ttlMs: number): boolean {
@@ -126,16 +173,23 @@ export class SimulatedServer {
     return true;
   }
 
-  release(key: string, token: string, drop: boolean): void {
+  release(key: string, token: string, drop: boolean, failed = false): void {
     if (!this.holds(key, token)) return;
     if (drop) this.entries.delete(key);
     const waiters = this.leases.get(key)?.waiters ?? [];
+    const { time } = this;
     this.leases.delete(key);
+    if (waiters.length > 0) this.endings.set(key, { ending: { token, failed, time }, expiresAt: time + ENDING_MS });
     this.publish(waiters, { kind: 'filled', key });
   }
 
   discard(key: string, seen: string): void {
     if (headOf(this.get(key)) === seen) this.entries.delete(key);
+  }
+
+  /** The comparison of a takeover. */
+  private yields(lease: Lease, ousted: string): boolean {
+    return lease.token === ousted;
   }
 
   /** The fence. */

@@ -1,0 +1,55 @@
+// The bounds on one read of entries. Nobody knows their sizes beforehand, so the server holds the large ones back.
+import type { CircuitBreaker } from './circuit-breaker.js';
+
+export const MAX_BATCH_KEYS = 256;
+const MAX_BATCH_BYTES = 2 ** 20;
+/** Per key: what a first read is expected to bring, and what it may. */
+const USUAL_BYTES = 4 * 2 ** 10;
+const ALLOWED_BYTES = 64 * 2 ** 10;
+
+/** The first read. For an entry that was held back, it gives a bound on its size. `hashes` are on one shard. */
+export function readSmall(
+  breaker: CircuitBreaker,
+  hashes: readonly string[],
+): Promise<readonly (string | number | null)[]> {
+  const maxBytes = Math.min(MAX_BATCH_BYTES, hashes.length * ALLOWED_BYTES);
+  return breaker.entry(hashes[0], ({ entries }) => entries.getSmall(hashes, maxBytes), hashes.length * USUAL_BYTES);
+}
+
+/** A later read, of entries that together have at most `bytes`. */
+export function readLarge(
+  breaker: CircuitBreaker,
+  hashes: readonly string[],
+  bytes: number,
+): Promise<readonly (string | null)[]> {
+  return breaker.entry(hashes[0], ({ entries }) => entries.get(hashes), bytes);
+}
+
+/** The later reads for those `items` whose answer in the first was a size. */
+export function heldBack<Item>(items: readonly Item[], answers: readonly (string | number | null)[]): Batch<Item>[] {
+  const large = answers.flatMap((size, i) => (typeof size === 'number' ? [{ item: items[i], size }] : []));
+  return split(large, ({ size }) => size, MAX_BATCH_BYTES).map((batch) => ({
+    items: batch.items.map(({ item }) => item),
+    size: batch.size,
+  }));
+}
+
+export interface Batch<Item> {
+  readonly items: Item[];
+  size: number;
+}
+
+/** Runs of `items` of at most `limit` each. An item that is larger has a run of its own. */
+export function split<Item>(items: readonly Item[], sizeOf: (item: Item) => number, limit: number): Batch<Item>[] {
+  const batches: Batch<Item>[] = [];
+  for (const item of items) {
+    const size = sizeOf(item);
+    const last = batches.at(-1);
+    if (last === undefined || last.size + size > limit) batches.push({ items: [item], size });
+    else {
+      last.items.push(item);
+      last.size += size;
+    }
+  }
+  return batches;
+}
