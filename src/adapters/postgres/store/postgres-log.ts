@@ -28,6 +28,9 @@ const RETENTION = { records: 10_000, tags: 500_000 };
 
 /** What a reply tells of the log itself. */
 export interface Whereabouts {
+  readonly state: LogState;
+  /** For how long before this operation the epoch was not used. */
+  readonly idleMs: number;
   /** Names the database. A failover to a standby keeps it. */
   readonly place: string;
   /** Some process has lately confirmed invalidations both here and in another log. */
@@ -44,7 +47,6 @@ export interface LogOptions {
 }
 
 interface Reply<Result> extends Whereabouts {
-  readonly state: LogState;
   readonly floor: Mark;
   readonly binding: string;
   readonly result: Result[];
@@ -109,6 +111,11 @@ export class PostgresLog implements LogOnlyBackend {
     await this.operate('leave', {});
   }
 
+  /** Begins a new epoch if `epoch` is current. It needs nobody to vouch for it. */
+  async retire(epoch: string): Promise<void> {
+    await this.send('roster', { retire: epoch, evict: [] });
+  }
+
   acknowledge(to: string, epoch: string, number: number): Promise<void> {
     return this.messages.acknowledge(to, epoch, number);
   }
@@ -132,8 +139,14 @@ export class PostgresLog implements LogOnlyBackend {
   }
 
   private async operate<Result>(operation: Operation, details: object): Promise<Reply<Result>> {
+    const reply = await this.send<Result>(operation, details);
+    await this.options.vouch?.(reply);
+    return reply;
+  }
+
+  private async send<Result>(operation: Operation, details: object): Promise<Reply<Result>> {
     const { clock, namespace, fingerprint, process } = this.session;
-    const { isMoving, retention = RETENTION, vouch } = this.options;
+    const { isMoving, retention = RETENTION } = this.options;
     const { channel } = this.messages;
     const common = { version: LOG_VERSION, operation, namespace, fingerprint, process, channel, isMoving, retention };
     const request = JSON.stringify({ ...details, ...common });
@@ -149,7 +162,6 @@ export class PostgresLog implements LogOnlyBackend {
     if (this.binding !== undefined && this.binding !== reply.binding) this.messages.reconnect();
     this.binding = reply.binding;
     this.messages.resume();
-    await vouch?.(reply);
     return reply;
   }
 }

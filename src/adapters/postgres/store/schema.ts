@@ -11,7 +11,7 @@ export const LOG_VERSION = 1;
 export const REFUSED = 'SH001';
 
 /** A namespace belongs to a salt and secret until no operation has used them for this long. */
-const FINGERPRINT_MS = 10_000;
+export const FINGERPRINT_MS = 10_000;
 /** A move counts as under way for this long after its last operation, so that the old log's fingerprint has lapsed. */
 const MOVE_MS = 30_000;
 /** One reply to `sync` ends after this many records, or with the record that passes this many tags. */
@@ -265,6 +265,7 @@ const OPERATE = `
     RETURN json_build_object(
       'state', json_build_object('epoch', s.epoch, 'head', s.head, 'time', _now, 'settled', s.settled),
       'floor', json_build_object('number', s.floor, 'time', s.floor_at),
+      'idleMs', CASE s.epoch WHEN before.epoch THEN _now - before.used_at ELSE 0 END,
       'binding', _binding, 'place', s.place, 'isMoving', _now - s.moved_at < ${MOVE_MS}, 'result', coalesce(result, '[]'));
   END $$;
 

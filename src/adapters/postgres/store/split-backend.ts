@@ -14,7 +14,7 @@ export function splitBackend(
     ...session,
     onMessage: (message) => message.kind === 'filled' && session.onMessage(message),
   });
-  const signpost = new Signpost(openValues, session);
+  const signpost: Signpost = new Signpost(openValues, session, (epoch) => log.retire(epoch));
   const log = new PostgresLog(url, session, { ...options, vouch: (whereabouts) => signpost.vouch(whereabouts) });
   const listenToValues = (): void => void values.listen().catch(ignore);
   return {
