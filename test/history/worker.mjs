@@ -4,17 +4,20 @@ import { openSync, writeSync } from 'node:fs';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { createCluster, createSentinel } from 'redis';
 import { createCache } from 'safehit';
+import { postgresStore } from 'safehit/postgres';
 import { redisStore } from 'safehit/redis';
 
-const { url, sentinel, cluster, namespace, version, memory, historyPath } = JSON.parse(process.argv[2]);
+const { url, logUrl, sentinel, cluster, namespace, version, memory, historyPath } = JSON.parse(process.argv[2]);
 const ROWS = 12;
 const history = openSync(historyPath, 'a');
 const log = (event) => writeSync(history, `${JSON.stringify(event)}\n`);
 const now = () => Number(process.hrtime.bigint() / 1000n) / 1000;
 const pick = () => Math.floor(Math.random() * ROWS);
 
-const server = url ? { url } : { client: sentinel ? createSentinel(sentinel) : createCluster(cluster) };
-const cache = createCache({ namespace, memory, store: redisStore({ ...server, onError() {} }) });
+const client = (sentinel && createSentinel(sentinel)) ?? (cluster && createCluster(cluster));
+const redis = (url ?? client) && redisStore({ ...(url ? { url } : { client }), onError() {} });
+const store = logUrl ? postgresStore({ url: logUrl, values: redis, onError() {} }) : redis;
+const cache = createCache({ namespace, memory, store });
 // The second version names its resources differently.
 const extra = version === 2 ? { locale: 'en' } : {};
 const rows = cache.define({

@@ -13,7 +13,7 @@ import { createCache } from '../../src/index.js';
 import { startPooler } from '../servers/postgres-pooler.js';
 import { startRedis } from '../servers/redis.js';
 import { startRelay } from '../servers/redis-relay.js';
-import { bump, cached, newSite, poolOn, relayCommand, SECRET, servers, until, useServers } from './site.fixture.js';
+import { bump, cached, newSite, relayCommand, SECRET, servers, until, useServers } from './site.fixture.js';
 import { expectCoherent, onPostgres, quiet, settle } from './store.fixture.js';
 
 useServers();
@@ -221,7 +221,7 @@ describe('the log', () => {
     onTestFinished(() => standby.stop());
     await expect(sync(openLog(standby.url))).rejects.toThrow(/is a standby/);
 
-    await poolOn(standby.url).query('SELECT pg_promote()');
+    await standby.promote();
     const promoted = await sync(openLog(standby.url, 'b'));
     expect(promoted.epoch).not.toBe(epoch);
     address.retarget(standby.port);

@@ -1,6 +1,6 @@
 import { type ChildProcess, execFile, execFileSync, spawn } from 'node:child_process';
 import { once } from 'node:events';
-import { chownSync, existsSync, mkdtempSync, readdirSync, realpathSync, rmSync } from 'node:fs';
+import { chownSync, existsSync, mkdtempSync, readdirSync, readFileSync, realpathSync, rmSync } from 'node:fs';
 import { tmpdir } from 'node:os';
 import { dirname, join } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
@@ -12,6 +12,8 @@ import { program } from './program.js';
 export interface PostgresServer {
   readonly url: string;
   readonly port: number;
+  /** The postmaster's process id. */
+  pid(): number;
   /** Ends the server without a checkpoint and keeps its data, so that `start` goes through crash recovery. */
   crash(): Promise<void>;
   start(): Promise<void>;
@@ -19,8 +21,10 @@ export interface PostgresServer {
   restart(): Promise<void>;
   /** Shuts the server down cleanly, which keeps its unlogged tables. `start` brings it back. */
   shutDown(): Promise<void>;
-  /** Starts a streaming standby of this server. `SELECT pg_promote()` makes it a primary. */
+  /** Starts a streaming standby of this server. */
   standby(): Promise<PostgresServer>;
+  /** Makes this standby a primary. */
+  promote(): Promise<unknown>;
   /** The script that `pg_dump` writes for `database`, as plain statements. */
   dump(database: string): Promise<string>;
   /** Ends the server and deletes its data. */
@@ -105,10 +109,12 @@ async function startFrom(
   return {
     url,
     port,
+    pid: () => Number.parseInt(readFileSync(join(data, 'postmaster.pid'), 'latin1'), 10),
     start,
     crash: () => end(),
     shutDown: () => run('pg_ctl', ['stop', '-D', data, '-m', 'fast']).then(() => end()),
     standby: () => startFrom('pg_basebackup', ['-d', url, '-R', '-c', 'fast'], settings),
+    promote: () => run('pg_ctl', ['promote', '-D', data]),
     async dump(database) {
       const { stdout } = await run('pg_dump', ['--inserts', '-d', new URL(database, url).href]);
       // Lines that begin with a backslash are for psql.

@@ -11,7 +11,11 @@ import { startRedis } from '../servers/redis.js';
 import { startRelay } from '../servers/redis-relay.js';
 
 const ROWS = 5000;
-const minutes = Number(parseArgs({ options: { minutes: { type: 'string', default: '20' } } }).values.minutes);
+const { values: flags } = parseArgs({
+  options: { minutes: { type: 'string', default: '20' }, log: { type: 'string', default: 'redis' } },
+});
+const minutes = Number(flags.minutes);
+if (!['redis', 'postgres'].includes(flags.log)) throw new Error('--log must be redis or postgres.');
 if (!(minutes >= 2)) throw new Error('--minutes must be a number from 2 up.');
 
 const [redis, postgres] = await Promise.all([startRedis(), startPostgres()]);
@@ -23,9 +27,13 @@ await client.end();
 const floorsPath = join(redis.dir, 'floors');
 writeFileSync(floorsPath, new Uint32Array(ROWS));
 
-const relays = await Promise.all([0, 1, 2, 3].map(() => startRelay(redis.port)));
-const workers = relays.map(({ url }) => {
-  const settings = JSON.stringify({ redisUrl: url, postgresUrl: postgres.url, floorsPath, rows: ROWS });
+// Each process reaches the server of the log through a relay of its own.
+const logServer = flags.log === 'redis' ? redis : postgres;
+const relays = await Promise.all([0, 1, 2, 3].map(() => startRelay(logServer.port)));
+const workers = relays.map(({ port }) => {
+  const url = logServer.url.replace(`:${logServer.port}`, `:${port}`);
+  const urls = flags.log === 'redis' ? { redisUrl: url } : { redisUrl: redis.url, logUrl: url };
+  const settings = JSON.stringify({ ...urls, postgresUrl: postgres.url, floorsPath, rows: ROWS });
   return fork('test/soak/worker.mjs', [settings], { execArgv: ['--expose-gc'] });
 });
 process.on('exit', () => {

@@ -4,11 +4,11 @@ import { openSync, readdirSync, readFileSync, readSync, writeSync } from 'node:f
 import { setTimeout as sleep } from 'node:timers/promises';
 import pg from 'pg';
 import { createCache } from 'safehit';
-import { openOutbox } from 'safehit/postgres';
+import { openOutbox, postgresStore } from 'safehit/postgres';
 import { redisStore } from 'safehit/redis';
 import { systemClock } from '../../dist/esm/core/clock.js';
 
-const { redisUrl, postgresUrl, floorsPath, rows } = JSON.parse(process.argv[2]);
+const { redisUrl, logUrl, postgresUrl, floorsPath, rows } = JSON.parse(process.argv[2]);
 const totals = { reads: 0, failures: {}, writes: 0, unsafe: 0, hung: 0, unhandled: 0, stallMs: 0 };
 process.on('unhandledRejection', (error) => console.error(error, ++totals.unhandled));
 
@@ -35,7 +35,9 @@ const confirm = (id, version) => writeSync(floors, Uint32Array.of(version), 0, 4
 
 const quiet = () => {};
 const pool = new pg.Pool({ connectionString: postgresUrl, max: 6 }).on('error', quiet);
-const cache = createCache({ clock, maxBytes: '2MB', store: redisStore({ url: redisUrl, onError: quiet }) });
+const redis = redisStore({ url: redisUrl, onError: quiet });
+const store = logUrl ? postgresStore({ url: logUrl, values: redis, onError: quiet }) : redis;
+const cache = createCache({ clock, maxBytes: '2MB', store });
 const outbox = await openOutbox({ pool, cache, onError: quiet });
 const tenantOf = (id) => `tenant-${id % 50}`;
 const select = async (ids) => (await pool.query('SELECT * FROM documents WHERE id = ANY($1)', [ids])).rows;
