@@ -4,7 +4,7 @@ import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import { promisify } from 'node:util';
 import { describe, expect, onTestFinished, test } from 'vitest';
-import { logSchemaSql, postgresStore } from '../../src/adapters/postgres/index.js';
+import { logSchemaSql, postgresStore, schemaSql } from '../../src/adapters/postgres/index.js';
 import { PostgresLog } from '../../src/adapters/postgres/store/postgres-log.js';
 import { Strain } from '../../src/adapters/postgres/store/strain.js';
 import { redisStore } from '../../src/adapters/redis/index.js';
@@ -101,6 +101,16 @@ describe('a cache', () => {
     relayCommand(['--postgres', site.url, '--postgres-log', site.url]);
     await site.drained();
     expect(await documents.get({ id: 1 })).toBe(2);
+  });
+
+  test('stops a running relay that confirms in Redis', async () => {
+    const site = await newSite();
+    await site.pool.query(schemaSql);
+    const astray = relayCommand(['--postgres', site.url, '--redis', servers.redis.url]);
+    await until('the relay to start', () => astray.stdout !== '');
+    site.reader(onPostgres(site.url));
+    expect(await astray.exited).not.toBe(0);
+    expect(astray.stderr).toContain('--postgres-log');
   });
 
   test.for([

@@ -1,3 +1,4 @@
+import { once } from 'node:events';
 import { type Command, Option } from 'commander';
 import type { Pool } from 'pg';
 import type { Relay } from '../../adapters/postgres/relay.js';
@@ -15,6 +16,9 @@ interface Flags extends StoreFlags {
   salt?: string;
   reportEvery: string;
 }
+
+/** How often a relay on Redis looks whether the application has moved its log. */
+const RECHECK_MS = 1000;
 
 /** A URL that may hold a password goes as a whole, since a mistyped one cannot be parsed to find it. */
 function withoutUrls(text: string): string {
@@ -76,11 +80,14 @@ async function relay(flags: Flags): Promise<void> {
     application_name: 'safehit relay',
   }).on('error', () => {}); // An idle connection was lost, and the pool opens another.
 
+  const checkLogs = async (): Promise<void> => {
+    if (!flags.postgresLog) for (const namespace of namespaces) await refuseOtherLog(pool, namespace);
+  };
   const fleets: InstanceType<typeof Fleet>[] = [];
   try {
     await requireSchema(pool);
+    await checkLogs();
     for (const namespace of namespaces) {
-      if (!flags.postgresLog) await refuseOtherLog(pool, namespace);
       const store = await openStore(flags, printError);
       const fleet = new Fleet(createCache({ memory: false, store, namespace, salt: flags.salt }));
       fleets.push(fleet);
@@ -90,13 +97,18 @@ async function relay(flags: Flags): Promise<void> {
       (fleet) => new Relay(pool, fleet, (error) => console.error(`safehit: ${fleet.namespace}: ${describe(error)}`)),
     );
     const printAll = (): void => relays.forEach((each, i) => void printStatus(namespaces[i], each));
-    const reports = setInterval(printAll, reportMs);
-    const stopped = untilSignal();
+    const refused = new AbortController();
+    // The relays report an outage of the database.
+    const recheck = (): void =>
+      void checkLogs().catch((error) => error instanceof SafehitError && refused.abort(error));
+    const timers = [setInterval(printAll, reportMs), setInterval(recheck, RECHECK_MS)];
+    const stopped = Promise.race([untilSignal(), once(refused.signal, 'abort')]);
     printAll();
     await stopped;
-    clearInterval(reports);
+    for (const timer of timers) clearInterval(timer);
     await Promise.all(relays.map((each) => each.close()));
     printAll();
+    refused.signal.throwIfAborted();
   } finally {
     await Promise.all([pool.end(), ...fleets.map((fleet) => fleet.cache.close())]);
   }
