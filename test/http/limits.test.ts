@@ -1,5 +1,6 @@
 // The origin's limit, the budget for bytes in transit, and what processes on one Redis share.
 import { createServer } from 'node:http';
+import { connect } from 'node:net';
 import { PassThrough, Readable } from 'node:stream';
 import { setFlagsFromString } from 'node:v8';
 import { runInNewContext } from 'node:vm';
@@ -97,6 +98,14 @@ describe.each(['declared', 'chunked'])('stalled clients of %s bodies', (framing)
       for (const path of paths) await finish(await open(path));
       expect(cache.stats().entries).toBe(paths.length);
     }
+
+    await until(() => responses.transit.bytes === 0);
+    const { host, port } = new URL(url);
+    const pipelined = connect(Number(port), '127.0.0.1').pause();
+    pipelined.write(['a', 'b'].map((name) => `GET /${name} HTTP/1.1\r\nHost: ${host}\r\n\r\n`).join(''));
+    await until(() => responses.transit.bytes === 14 * MB);
+    pipelined.destroy();
+    await until(() => responses.transit.bytes === 0);
   });
 });
 

@@ -26,11 +26,15 @@ export class Transit {
     return isSmall(body.length) || this.holders.has(body.buffer) || this.hasRoom(body.buffer.byteLength);
   }
 
-  /** Counts a body, which the store may drop meanwhile, until `client` closes. */
-  hold({ buffer, length }: Uint8Array, client: { once(event: 'close', listener: () => void): unknown }): void {
-    if (isSmall(length)) return;
+  /** Counts a body, which the store may drop meanwhile, until the function that it returns is first called. */
+  hold(body: Uint8Array): (() => void) | undefined {
+    if (isSmall(body.length)) return undefined;
+    let buffer: ArrayBufferLike | undefined = body.buffer;
     this.count(buffer, 1);
-    client.once('close', () => this.count(buffer, -1));
+    return () => {
+      if (buffer !== undefined) this.count(buffer, -1);
+      buffer = undefined;
+    };
   }
 
   private count(buffer: ArrayBufferLike, change: 1 | -1): void {

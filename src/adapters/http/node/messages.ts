@@ -49,9 +49,18 @@ export function send(res: ServerResponse, message: Message, outlet: Outlet = res
   // With two arguments: middleware that hooks `writeHead` loses fields that follow an absent reason phrase.
   outlet.writeHead(status, fieldsFor(res, message));
   if (body instanceof Uint8Array) {
-    if (!res.destroyed) message.transit?.hold(body, res);
+    const release = message.transit?.hold(body);
+    if (release !== undefined) whenGone(res, release);
     outlet.end(body);
   } else stream(toReadable(body), res, outlet);
+}
+
+/** A pipelined response that is still waiting for its connection hears nothing when that closes, but its request does. */
+function whenGone(res: ServerResponse, listener: () => void): void {
+  const { req } = res;
+  if (res.destroyed || req.socket?.destroyed) listener();
+  res.once('close', listener);
+  req.once('close', () => req.socket?.destroyed && listener());
 }
 
 /** Earlier middleware may have varied this very response, by `Origin` for instance. Its `Vary` must survive. */
@@ -67,8 +76,7 @@ function fieldsFor(res: ServerResponse, { fields, cookies }: Message): OutgoingH
 function stream(body: Readable, res: ServerResponse, outlet: Outlet): void {
   // Breaking the connection is the only way to tell a client that its body is not whole.
   finished(body, { writable: false }, (error) => (error ? res.destroy() : outlet.end()));
-  if (res.destroyed) body.destroy();
-  res.once('close', () => body.destroy());
+  whenGone(res, () => body.destroy());
   if (body.readableLength === 0) outlet.flushHeaders();
   outlet.on('drain', () => body.resume());
   body.on('data', (chunk: Uint8Array) => {
