@@ -1,22 +1,29 @@
 // What managed services and other servers withhold, reproduced on Redis.
-import { describe, expect, type TestContext, test } from 'vitest';
+import { afterAll, beforeAll, describe, expect, type TestContext, test } from 'vitest';
+import { postgresStore } from '../../src/adapters/postgres/index.js';
 import * as entryScripts from '../../src/adapters/redis/entry-scripts.js';
+import { redisStore } from '../../src/adapters/redis/index.js';
 import * as logScripts from '../../src/adapters/redis/log-scripts.js';
 import { urlDriver } from '../../src/adapters/redis/node-redis.js';
 import { RedisBackend } from '../../src/adapters/redis/redis-backend.js';
 import { systemClock } from '../../src/core/clock.js';
-import type { Message } from '../../src/fleet/backend.js';
+import { type PostgresServer, startPostgres } from '../servers/postgres.js';
 import { type RedisServer, startRedis, until } from '../servers/redis.js';
 import { startCluster } from '../servers/redis-fleets.js';
 import { createNode, DOC, fillRedis, Origin, startFleet } from './fleet.fixture.js';
 
-function openBackend(context: TestContext, url: string, process: string) {
-  const messages: Message[] = [];
-  const onMessage = (message: Message) => void messages.push(message);
-  const session = { clock: systemClock, namespace: 'default', process, fingerprint: 'ours', onMessage };
+let postgres: PostgresServer;
+
+beforeAll(async () => {
+  postgres = await startPostgres({ fsync: 'off' });
+});
+afterAll(() => postgres?.stop());
+
+function openBackend(context: TestContext, url: string): RedisBackend {
+  const session = { clock: systemClock, namespace: 'default', process: 'a', fingerprint: 'ours', onMessage() {} };
   const backend = new RedisBackend(urlDriver(url), session);
   context.onTestFinished(() => backend.close());
-  return { backend, messages };
+  return backend;
 }
 
 async function single(context: TestContext, config: string[]): Promise<RedisServer> {
@@ -42,21 +49,23 @@ const RESTRICTIONS: [string, (context: TestContext) => Promise<RedisServer>, str
 ];
 
 describe.concurrent('a server', () => {
-  test.for(RESTRICTIONS)('with %s holds values, and is refused for the log', async ([, start, cause], context) => {
+  test.for(RESTRICTIONS)('with %s holds values, and is refused for the log', async ([name, start, cause], context) => {
     const server = await start(context);
-    const [holder, waiter] = ['a', 'b'].map((process) => openBackend(context, server.url, process));
-    const { entries } = holder.backend;
-    const text = 'x'.repeat(40);
-    await waiter.backend.listen();
-    expect(await entries.claim('key', '', 'first', 60_000)).toBe('granted');
-    expect(await waiter.backend.entries.claim('key', '', 'second', 60_000)).toBe('held');
-    await entries.renew('key', 'first', 60_000);
-    expect(await entries.store('key', 'first', text, 60_000)).toBe(true);
-    await until('the message', () => waiter.messages.some(({ kind }) => kind === 'filled'));
-    expect(await waiter.backend.entries.get(['key', 'other'])).toEqual([text, null]);
-    expect((await entries.scan('')).keys).toEqual(['key']);
-    await entries.discard('key', text.slice(0, 23));
-    expect(await server.command('KEYS', '*')).toEqual(['safehit:default:{key}:fill:ended']);
+    const origin = new Origin();
+    const [writer, reader] = [0, 1].map(() => {
+      const store = { url: server.url, timeout: 1800 };
+      const split = postgresStore({ url: postgres.url, values: redisStore(store) });
+      return createNode(context, origin, { store, cache: { store: split, namespace: name.replace(/\W+/g, '-') } });
+    });
+    let doc = DOC;
+    await until('a hit in Redis', async () => {
+      doc = { ...doc, id: doc.id + 1 };
+      await writer.docs.get(doc);
+      return (await reader.docs.getDetailed(doc)).layer === 'redis';
+    });
+    origin.version++;
+    await writer.docs.invalidate(doc);
+    expect(await reader.version(doc)).toBe(2);
 
     const node = createNode(context, new Origin(), { store: { url: server.url } });
     expect(await node.docs.getDetailed(DOC)).toMatchObject({ reason: 'store-unavailable' });
@@ -90,7 +99,7 @@ describe.concurrent('a server', () => {
     'with %s is named for denying Pub/Sub',
     async (rule, context) => {
       const redis = await single(context, [`user app on >password ~* &* +@all ${rule}`]);
-      const { backend } = openBackend(context, redis.url.replace('//', '//app:password@'), 'a');
+      const backend = openBackend(context, redis.url.replace('//', '//app:password@'));
       await expect(backend.listen()).rejects.toThrow(/denies Pub\/Sub.*channels safehit:default:\*.*NOPERM/);
     },
   );
@@ -98,7 +107,7 @@ describe.concurrent('a server', () => {
   test('that comes back is subscribed to again, with no log operation', async (context) => {
     const redis = await startRedis();
     context.onTestFinished(() => redis.stop());
-    await openBackend(context, redis.url, 'a').backend.listen();
+    await openBackend(context, redis.url).listen();
     await redis.restart();
     await until('the subscription', async () => (await redis.command<string[]>('PUBSUB', 'CHANNELS')).length === 2);
     expect(await redis.command('KEYS', '*')).toEqual([]);
