@@ -32,6 +32,8 @@ export interface RedisServer {
   stop(): Promise<void>;
 }
 
+/** Copying a client is a thousand times quicker than making one. */
+const blank = createClient({ RESP: 2 });
 const running = new Set<ChildProcess>();
 process.on('exit', () => {
   for (const child of running) child.kill('SIGKILL');
@@ -49,7 +51,7 @@ export async function startRedis(options: RedisOptions = {}): Promise<RedisServe
   let child: ChildProcess;
 
   async function command<Reply>(...args: string[]): Promise<Reply> {
-    const client = createClient({ url, RESP: 2, socket: { reconnectStrategy: false } }).on('error', () => {});
+    const client = blank.duplicate({ url, socket: { reconnectStrategy: false } }).on('error', () => {});
     await client.connect();
     try {
       return (await client.sendCommand(args)) as Reply;

@@ -42,7 +42,8 @@ interface ClusterNode {
 }
 
 interface Library {
-  createClient(options: object): Standalone;
+  /** Never connected. Copying it is quick, where `createClient` builds a class for some 30 ms. */
+  readonly blank: Standalone;
   createCluster(options: object): Cluster;
 }
 
@@ -63,7 +64,7 @@ let library: Promise<Library> | undefined;
 
 function loadLibrary(): Promise<Library> {
   library ??= import('redis').then(
-    (module) => module as unknown as Library,
+    ({ createClient, createCluster }) => ({ blank: createClient({ RESP: 2 }), createCluster }) as unknown as Library,
     (cause: Error) => {
       const message = /^Cannot find (package|module) 'redis'/.test(cause.message)
         ? 'redisStore needs the package redis. Run npm install redis, or pass a client of ioredis.'
@@ -76,7 +77,7 @@ function loadLibrary(): Promise<Library> {
 
 async function dial(options: Options & { url?: string }, address?: Address): Promise<Client> {
   const socket = { ...options.socket, ...address, reconnectStrategy: false };
-  return standalone((await loadLibrary()).createClient({ ...options, ...OVERRIDES, RESP: 2, socket }));
+  return standalone((await loadLibrary()).blank.duplicate({ ...options, ...OVERRIDES, RESP: 2, socket }));
 }
 
 /** `url` names one server, or a node of a Cluster. The first answer tells which. */
@@ -84,7 +85,11 @@ export function urlDriver(url: string): Driver {
   // Begun now, so that less of it falls within the first operation's deadline, which reports a failure.
   loadLibrary().catch(ignore);
   let clustered: boolean | undefined;
-  const dialCluster = async () => cluster((await loadLibrary()).createCluster(clusterOptions(url)));
+  let template: Cluster | undefined;
+  const dialCluster = async (): Promise<Client> => {
+    template ??= (await loadLibrary()).createCluster(clusterOptions(url));
+    return cluster(template);
+  };
   const find = () =>
     locatedClient(async (open) => {
       const node = await open(dial({ url }));
