@@ -1,10 +1,10 @@
 // One namespace has one log: a second one is refused where it can be seen, and a running fleet can move.
 import { afterAll, beforeAll, expect, onTestFinished, test } from 'vitest';
-import { movingStore, postgresStore } from '../../src/adapters/postgres/index.js';
+import { movingStore, postgresStore, schemaSql } from '../../src/adapters/postgres/index.js';
 import { KeyNames } from '../../src/adapters/redis/key-names.js';
 import { createCache } from '../../src/index.js';
 import { buildRelease } from '../released/build.fixture.js';
-import { bump, cached, newSite, onRedis, SECRET, servers, until, useServers } from './site.fixture.js';
+import { bump, cached, newSite, onRedis, relayCommand, SECRET, servers, until, useServers } from './site.fixture.js';
 import { expectCoherent, onPostgres, quiet } from './store.fixture.js';
 
 useServers();
@@ -95,6 +95,20 @@ test('a running fleet moves from the released build to PostgreSQL in three deplo
   });
   expect(fleet.errors).toEqual([]);
   await expectRefused(fleet.released());
+});
+
+test('in a move, safehit relay reaches the followers of both logs', async () => {
+  const fleet = await newFleet();
+  const { site } = fleet;
+  const readers = [fleet.moving('from'), fleet.moving('to')];
+  await site.pool.query(schemaSql);
+  const stores = ['--redis', servers.redis.url, '--postgres-log', site.url, '--follow', 'postgres'];
+  await Promise.all(readers.map(({ documents }) => cached(documents, { id: 1 })));
+  await bump(site.pool, 1);
+  await site.pool.query('SELECT safehit.invalidate($1, $2)', [['document:1'], site.database]);
+  relayCommand(['--postgres', site.url, '--namespace', site.database, ...stores]);
+  await site.drained();
+  expect(await Promise.all(readers.map(({ documents }) => documents.get({ id: 1 })))).toEqual([1, 1]);
 });
 
 /** Leaves an entry in Redis that the log in PostgreSQL holds valid, though its row has changed since. */

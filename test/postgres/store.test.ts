@@ -2,6 +2,7 @@ import { execFile } from 'node:child_process';
 import { cpSync, mkdtempSync, rmSync } from 'node:fs';
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
+import { setTimeout as sleep } from 'node:timers/promises';
 import { promisify } from 'node:util';
 import { describe, expect, onTestFinished, test } from 'vitest';
 import { logSchemaSql, postgresStore, schemaSql } from '../../src/adapters/postgres/index.js';
@@ -20,8 +21,8 @@ useServers();
 
 const sync = (log, epoch = '', applied = 0) => log.sync({ epoch, applied, settle: false, retire: false });
 
-function openLog(url, process = 'a', clock = systemClock) {
-  const log = new PostgresLog(url, { clock, namespace: 'default', process, fingerprint: 'ours', onMessage: quiet });
+function openLog(url, process = 'a', clock = systemClock, fingerprint = 'ours') {
+  const log = new PostgresLog(url, { clock, namespace: 'default', process, fingerprint, onMessage: quiet });
   onTestFinished(() => log.close());
   return log;
 }
@@ -79,6 +80,28 @@ describe('a cache', () => {
     const [a, b] = [site.reader(onPostgres(url)), site.reader(onPostgres(url))];
     await settle(site, a);
     for (let round = 0; round < 2; round++) await expectCoherent(site, a, b);
+  });
+
+  test('runs fewer loads at once while the database is slow to renew its lease', async () => {
+    const site = await newSite();
+    const { cache, documents } = site.reader(onPostgres(site.url));
+    await cached(documents, { id: 1 });
+    let running = 0;
+    const load = async () => {
+      const alongside = ++running;
+      await sleep(5);
+      running--;
+      return alongside;
+    };
+    const slow = cache.define({ name: 'slow', scope: 'public', key: ['id'], ttl: '1h', maxLoads: 16, load });
+    let id = 0;
+    const mostAtOnce = async () =>
+      Math.max(...(await Promise.all(Array.from({ length: 16 }, () => slow.get({ id: id++ })))));
+    await until('every permit to be given', async () => (await mostAtOnce()) === 16);
+    await until('half of them to be withheld', async () => {
+      await site.pool.query("SELECT pg_advisory_xact_lock(hashtextextended('safehit log default', 0)), pg_sleep(0.3)");
+      return (await mostAtOnce()) <= 8;
+    });
   });
 
   test('takes its invalidations from the outbox, also through safehit relay', async () => {
@@ -182,6 +205,15 @@ describe('the log', () => {
     const early = await pagesAfter(300);
     expect(await pagesAfter(2000)).toBeLessThan(early * 1.5);
     expect(await site.count('safehit_log.tags')).toBe(6);
+  });
+
+  test('passes to another secret once the first is out of use, in a new epoch', async () => {
+    const site = await newSite();
+    const { epoch } = await sync(openLog(site.url));
+    const other = openLog(site.url, 'b', systemClock, 'theirs');
+    await site.pool.query('UPDATE safehit_log.states SET used_at = used_at - 10000');
+    expect((await sync(other)).epoch).not.toBe(epoch);
+    await expect(sync(openLog(site.url))).rejects.toMatchObject({ code: 'SAFEHIT_MISMATCH' });
   });
 
   test('serves a role that may only use its schema', async () => {

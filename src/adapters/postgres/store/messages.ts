@@ -16,8 +16,8 @@ export class Messages {
   private starting: Promise<void> | undefined;
   /** A long record comes in parts. Behind a pooler any of them may be missing. */
   private partial = { header: '', parts: 0, body: '' };
-  /** Acknowledgements that wait for the connection, by inbox. A later one covers an earlier one. */
-  private unsent: { readonly acks: Map<string, string>; readonly sent: Promise<unknown> } | undefined;
+  /** Acknowledgements that wait for the connection, each as its inbox and its text. They go in one statement. */
+  private unsent: { readonly acks: [string, string][]; readonly sent: Promise<unknown> } | undefined;
 
   constructor(
     url: string,
@@ -44,7 +44,7 @@ export class Messages {
 
   async acknowledge(to: string, epoch: string, number: number): Promise<void> {
     this.unsent ??= this.nextBatch();
-    this.unsent.acks.set(this.channelOf(to), `ack ${epoch} ${this.session.process} ${number}`);
+    this.unsent.acks.push([this.channelOf(to), `ack ${epoch} ${this.session.process} ${number}`]);
     await this.unsent.sent;
   }
 
@@ -58,14 +58,14 @@ export class Messages {
   }
 
   private nextBatch(): NonNullable<Messages['unsent']> {
-    const acks = new Map<string, string>();
+    const acks: [string, string][] = [];
     const seal = (): void => {
       if (this.unsent?.acks === acks) this.unsent = undefined;
     };
     const text = 'SELECT pg_notify(inbox, ack) FROM unnest($1::text[], $2::text[]) AS given (inbox, ack)';
     const sent = this.connection.use((client) => {
       seal();
-      return client.query(text, [[...acks.keys()], [...acks.values()]]);
+      return client.query(text, [acks.map(([inbox]) => inbox), acks.map(([, ack]) => ack)]);
     });
     return { acks, sent: sent.finally(seal) };
   }

@@ -115,6 +115,8 @@ function checkTimeout(timeout: Duration): number {
 }
 
 function unavailable(outage: string, cause: unknown): SafehitError<'SAFEHIT_STORE_UNAVAILABLE'> {
+  // The tier has already said what is lost.
+  if (cause instanceof SafehitError && cause.message.startsWith('safehit cannot use ')) return cause;
   const detail = cause instanceof Error ? cause.message || cause.name : String(cause);
   return new SafehitError('SAFEHIT_STORE_UNAVAILABLE', `safehit cannot use ${outage}. The cause: ${detail}`, { cause });
 }
