@@ -6,6 +6,9 @@ import { createServer, type RequestListener } from 'node:http';
 import * as https from 'node:https';
 import { join } from 'node:path';
 import { expect, onTestFinished, test } from 'vitest';
+import pg from 'pg';
+import { logSchemaSql } from '../../src/adapters/postgres/index.js';
+import { startPostgres } from '../servers/postgres.js';
 import { program } from '../servers/program.js';
 import { startRedis } from '../servers/redis.js';
 import { get, run, safehit, scratchFolder } from './command.fixture.js';
@@ -152,6 +155,29 @@ test('two proxies on one Redis share responses, variants, writes and purges', as
   expect([(await read(b))[2], (await read(a))[2]]).toEqual([3, 3]);
   await finish(await open(b.url, host, { method: 'DELETE' }));
   expect((await read(a))[2]).toBe(4);
+});
+
+test('with the log in PostgreSQL and no Redis, a purge at one proxy reaches the other', async () => {
+  const postgres = await startPostgres({ fsync: 'off' });
+  onTestFinished(() => postgres.stop());
+  const client = new pg.Client(postgres.url);
+  await client.connect();
+  await client.query(logSchemaSql).finally(() => client.end());
+  let count = 0;
+  const origin = await listen(createServer((_, res) => res.writeHead(200, SHARED).end(`${++count}`)));
+  const token = 'a-token-for-this-test';
+  const env = { SAFEHIT_PURGE_TOKEN: token, SAFEHIT_POSTGRES_LOG_URL: postgres.url };
+  const [a, b] = await Promise.all([1, 2].map(() => run(['--origin', origin], env)));
+  const read = () => get(`${b.url}/blog/post`, { host: 'shop.example' });
+  await until(async () => (await read()).cacheStatus.includes('; hit'));
+  const before = count;
+  const purged = await fetch(`${a.url}/.safehit/purge`, {
+    method: 'POST',
+    body: '{"urls":["https://shop.example/blog/*"]}',
+    headers: { authorization: `Bearer ${token}` },
+  });
+  expect(await purged.json()).toMatchObject({ coordination: 'fleet', confirmed: true });
+  expect((await read()).text).toBe(`${before + 1}`);
 });
 
 test.each([

@@ -149,6 +149,16 @@ test('a file means the same however it was saved', () => {
   }
 });
 
+test('the documented file passes --check, which connects to no store', async () => {
+  let connections = 0;
+  const { port } = new URL(await listen(createServer().on('connection', () => connections++)));
+  const file = join(scratchFolder(), 'proxy.yaml');
+  writeFileSync(file, /```yaml\n(.*?)```/s.exec(readFileSync('docs/http-proxy.md', 'utf8'))[1]);
+  const { status, stdout } = safehit('proxy', '--config', file, '--check', '--redis', `redis://127.0.0.1:${port}`);
+  await new Promise((resolve) => setTimeout(resolve, 10));
+  expect([status, stdout, connections]).toEqual([0, 'The configuration is valid.\n', 0]);
+});
+
 const ORIGIN = 'origin: http://127.0.0.1\n';
 test.each([
   ['', 'is empty'],
@@ -163,7 +173,7 @@ test.each([
   [`${ORIGIN}purgeToken: "secret`, 'not valid YAML'],
   [`${ORIGIN}purgeToken: *secret`, 'Put quotes around'],
   [`${ORIGIN}drain: 1s`, 'line 2: drain is also given as --drain'],
-  [`${ORIGIN}maxTransit: 1MB`, 'must be at least --max-body'],
+  [`${ORIGIN}maxTransit: 1MB`, 'must be at least twice --max-body'],
   [`${ORIGIN}rules:\n  path: /a`, 'line 3: rules must be a list'],
   [`${ORIGIN}rules:\n- path: /a\n  bypas: true`, 'line 4: rules[0].bypas is unknown'],
   [`${ORIGIN}rules:\n- path: /a\n  bypass:`, 'rules[0].bypass must be true or false'],

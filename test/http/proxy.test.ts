@@ -1,9 +1,11 @@
 import { once } from 'node:events';
 import { createServer, type RequestListener } from 'node:http';
 import { connect } from 'node:net';
+import { pipeline, Readable } from 'node:stream';
 import { text } from 'node:stream/consumers';
-import { expect, test } from 'vitest';
+import { expect, onTestFinished, test } from 'vitest';
 import { createCache } from '../../src/index.js';
+import { VirtualClock } from '../../src/testing/index.js';
 import { finish, latch, listen, open, SHARED, startProxy, until } from './ways.fixture.js';
 
 const get = async (url: string, headers = {}) => finish(await open(url, headers));
@@ -197,4 +199,39 @@ test('misses beyond the limit wait for the origin', async () => {
   expect(visits).toBe(2);
   gate.open();
   expect((await answers).map((answer) => answer.text)).toEqual(paths);
+});
+
+test('over the transit budget a stalled client is cut off, but no more than need be, and a quiet stream is kept', async () => {
+  const clock = new VirtualClock();
+  const closed: string[] = [];
+  const origin = createServer(({ url }, res) => {
+    res.once('close', () => closed.push(url));
+    if (url === '/quiet') res.write('.');
+    else
+      pipeline(
+        new Readable({
+          read() {
+            this.push(Buffer.alloc(2 ** 16));
+          },
+        }),
+        res,
+        () => {},
+      );
+  });
+  // Room for one stalled stream.
+  const url = await startProxy(createCache({ clock }), await listen(origin), { maxTransitBytes: 2 ** 17 });
+  onTestFinished(() => void setImmediate(() => clock.advance('1s')));
+  const stall = async (path: string) => (await open(url + path)).body.on('error', () => {});
+  const idle = async () => {
+    await clock.advance('1s');
+    await new Promise((resolve) => setTimeout(resolve, 2));
+  };
+  await stall('/quiet');
+  await stall('/first');
+  for (let second = 0; second < 50; second++) await idle();
+  expect(closed).toEqual([]);
+  await stall('/second');
+  await until(() => idle().then(() => closed.length > 0));
+  for (let second = 0; second < 50; second++) await idle();
+  expect([closed.length, closed.includes('/quiet')]).toEqual([1, false]);
 });

@@ -18,6 +18,8 @@ try {
   for (const [name, summary] of Object.entries(COMMANDS)) {
     const command = program.command(name).description(summary);
     if (name !== (first === 'help' ? second : first)) continue;
+    // First, since loading the command's modules already grows the heap.
+    if (name === 'proxy') (await import('./proxy/footprint.js')).limitFootprint();
     const { configure }: { configure(command: Command): void } = await import(`./${name}.js`);
     configure(command);
     refuseRepeatedFlags(command);

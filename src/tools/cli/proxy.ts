@@ -4,6 +4,7 @@ import { createCache } from '../../cache.js';
 import type { Store } from '../../core/tier.js';
 import { addSettings, type Config, readConfig } from './proxy/config.js';
 import { ProxyService } from './proxy/service.js';
+import { openStore } from './store.js';
 
 export function configure(command: Command): void {
   command
@@ -12,13 +13,14 @@ export function configure(command: Command): void {
   addSettings(command);
   command.action(async ({ check }: { check?: true }) => {
     const config = readConfig(command);
+    const store = await openStore(config);
     if (check) console.log('The configuration is valid.');
-    else await run(config, () => readConfig(command));
+    else await run(config, store, () => readConfig(command));
   });
 }
 
-async function run(first: Config, read: () => Config): Promise<void> {
-  const cache = createCache({ maxBytes: first.memory, namespace: first.namespace, store: await storeAt(first.redis) });
+async function run(first: Config, store: Store | undefined, read: () => Config): Promise<void> {
+  const cache = createCache({ maxBytes: first.memory, namespace: first.namespace, store });
   const service = new ProxyService(cache, first);
   // Standard output holds either the access log or these remarks.
   const say = (remark: string): void => (service.logsToOutput ? console.error(remark) : console.log(remark));
@@ -34,7 +36,7 @@ async function run(first: Config, read: () => Config): Promise<void> {
   try {
     const { proxy, admin } = await service.start();
     say(`Caching ${first.origin} at ${proxy}${admin === undefined ? '' : `\nHealth and metrics at ${admin}`}`);
-    if (cache.stats().store !== undefined && first.name === undefined) {
+    if (first.redis && first.name === undefined) {
       say('Purges are shared through the store. To share responses too, give the proxies of this service one --name.');
     }
     await stopping;
@@ -43,10 +45,4 @@ async function run(first: Config, read: () => Config): Promise<void> {
     await service.stop();
     await cache.close();
   }
-}
-
-async function storeAt(url: string | undefined): Promise<Store | undefined> {
-  if (url === undefined) return undefined;
-  const { redisStore } = await import('../../adapters/redis/index.js');
-  return redisStore({ url });
 }

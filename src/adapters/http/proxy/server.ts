@@ -16,6 +16,7 @@ import { claimsAddress, forwardedFields } from './forwarding.js';
 import { PURGE_PATH, purge } from './purge-endpoint.js';
 import { PendingReport, type ProxyDecision, type Report } from './report.js';
 import { type Route, type RouteSettings, Routes } from './routes.js';
+import { Streams } from './streams.js';
 import { declineUpgrade, tunnel, type Upgrade, wantsTunnel } from './tunnel.js';
 import { type Outbound, tooLarge, Upstream } from './upstream.js';
 
@@ -30,6 +31,7 @@ export interface ProxySettings extends LiveSettings {
   /** The longest silence of the origin, and of a client. */
   readonly timeoutMs: number;
   readonly maxBodyBytes: number;
+  /** Half is for whole bodies that are being recorded or sent, and half for the buffers of those that stream. */
   readonly maxTransitBytes?: number;
   readonly maxLoads?: number;
   readonly serveDisconnectedMs?: number;
@@ -39,6 +41,7 @@ export interface ProxySettings extends LiveSettings {
   readonly onReport?: (report: Report) => void;
 }
 
+const TRANSIT_BYTES = 256 * 2 ** 20;
 const DRAIN_POLL_MS = 50;
 /** Longer than the idle timeouts of common load balancers, which otherwise race with the close. */
 const KEEP_ALIVE_MS = 65_000;
@@ -49,6 +52,7 @@ export class ProxyServer {
   private readonly name: string;
   private readonly responses: ResponseCache;
   private readonly upstream: Upstream;
+  private readonly streams: Streams;
   private readonly tunnels = new Set<Socket>();
   private routes: Routes;
 
@@ -56,7 +60,9 @@ export class ProxyServer {
     private readonly cache: Cache,
     private settings: ProxySettings,
   ) {
-    const { origin, timeoutMs, maxBodyBytes, maxTransitBytes, maxLoads } = settings;
+    const { origin, timeoutMs, maxBodyBytes, maxLoads } = settings;
+    const { maxTransitBytes = Math.max(TRANSIT_BYTES, 8 * maxBodyBytes) } = settings;
+    this.streams = new Streams(maxTransitBytes / 2, cacheHandle(cache).clock);
     this.routes = new Routes(settings);
     // Proxies for different origins may share a Redis.
     this.name = `http.proxy.${digest(origin.origin).slice(0, 12)}`;
@@ -68,7 +74,7 @@ export class ProxyServer {
       scope: 'public',
       maxBodyBytes,
       fillTimeoutMs,
-      maxTransitBytes,
+      maxTransitBytes: maxTransitBytes / 2,
       maxLoads,
       serveDisconnected: settings.serveDisconnectedMs,
       // Nothing but a name can tell a replica from another service whose origin has the same address.
@@ -87,7 +93,7 @@ export class ProxyServer {
 
   /** What bodies on their way take of their budget. */
   get transitBytes(): number {
-    return this.responses.transit.bytes;
+    return this.responses.transit.bytes + this.streams.bytes;
   }
 
   async listen(port: number, host: string): Promise<AddressInfo> {
@@ -200,6 +206,7 @@ export class ProxyServer {
         discard(message.body);
         throw error;
       }
+      if (!(message.body instanceof Uint8Array)) this.streams.add(res);
       report?.sent(message, decision);
     };
     pending

@@ -1,6 +1,8 @@
 // The proxy's settings. Each is a flag, and a member of the configuration file under its name in camel case.
 import { type Command, Option } from 'commander';
 import type { Rule } from '../../../adapters/http/proxy/routes.js';
+import { checkChoice } from '../../../core/model/check.js';
+import { addStoreOptions } from '../store.js';
 import { readConfigFile } from './config-file.js';
 import { parseRules } from './rules.js';
 import {
@@ -34,6 +36,7 @@ function setting<T>(
 }
 
 const port = whole(0, 65_535);
+const server: Parse<string | undefined> = (value, name) => (value === '' ? undefined : optional(text)(value, name));
 
 /** These shape the sockets, the store or the memory, so a change takes a restart. */
 const FIXED = {
@@ -42,16 +45,17 @@ const FIXED = {
   host: setting('--host <address>', 'the address to listen on', text, { usual: '127.0.0.1' }),
   adminPort: setting('--admin-port <number>', 'serve /healthz, /readyz and /metrics on this port', optional(port)),
   adminHost: setting('--admin-host <address>', 'the address of that port', text, { usual: '127.0.0.1' }),
-  redis: setting('--redis <url>', 'share purges, and with --name responses, with other proxies', optional(text), {
-    env: 'SAFEHIT_REDIS_URL',
-  }),
+  // `addStoreOptions` declares the flags of these three. An empty variable names no server.
+  redis: { parse: server },
+  postgresLog: { parse: server },
+  follow: { parse: optional((value, name) => checkChoice<'redis' | 'postgres'>(value, ['redis', 'postgres'], name)) },
   name: setting('--name <service>', 'share responses through the store with the proxies of this name', optional(text)),
   namespace: setting('--namespace <name>', "the cache's namespace in the store", optional(text)),
   memory: setting('--memory <size>', 'the most that stored responses may take', size, { usual: '256MB' }),
   maxBody: setting('--max-body <size>', 'a larger response streams through unstored', size, { usual: '8MB' }),
   maxTransit: setting(
     '--max-transit <size>',
-    'the most that bodies being recorded or sent may take (default: 128MB, or 4 times --max-body)',
+    'the most that responses on their way may take (default: 256MB, or 8 times --max-body)',
     optional(size),
   ),
   maxLoads: setting('--max-loads <number>', 'more misses than this at once wait for the origin', whole(1, 1e6), {
@@ -83,7 +87,8 @@ export type Config = { readonly [Name in keyof typeof SETTINGS]: ReturnType<(typ
 };
 
 export function addSettings(command: Command): void {
-  for (const { option } of Object.values(SETTINGS)) command.addOption(option);
+  for (const one of Object.values(SETTINGS)) if ('option' in one) command.addOption(one.option);
+  addStoreOptions(command, { redisVariable: 'SAFEHIT_REDIS_URL' });
 }
 
 /** From the flags and the file, else the environment, else the defaults. It reads the file each time. */
@@ -91,7 +96,8 @@ export function readConfig(command: Command): Config {
   const path: string | undefined = command.getOptionValue('config');
   const file = path === undefined ? undefined : readConfigFile(path);
   const written = file === undefined ? {} : membersOf(file.content, [...Object.keys(SETTINGS), 'rules'], file.nameOf);
-  const entries = Object.entries(SETTINGS).map(([name, { option, parse }]) => {
+  const entries = Object.entries(SETTINGS).map(([name, { parse }]) => {
+    const option = command.options.find((one) => one.attributeName() === name) as Option;
     const source = command.getOptionValueSource(name);
     if (file === undefined || !Object.hasOwn(written, name)) {
       return [name, parse(command.getOptionValue(name), `${source === 'env' ? option.envVar : option.long}`)];
@@ -102,8 +108,8 @@ export function readConfig(command: Command): Config {
   });
   const rules = file === undefined || written.rules === undefined ? [] : parseRules(written.rules, file);
   const config = { ...Object.fromEntries(entries), rules } as Config;
-  if (config.maxTransit !== undefined && config.maxTransit < config.maxBody) {
-    throw invalid('--max-transit must be at least --max-body, or a response of that size could never be stored.');
+  if (config.maxTransit !== undefined && config.maxTransit < 2 * config.maxBody) {
+    throw invalid('--max-transit must be at least twice --max-body, or a response of that size could never be stored.');
   }
   return config;
 }

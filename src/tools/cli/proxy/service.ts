@@ -88,7 +88,7 @@ export class ProxyService {
     const { userCPUTime, systemCPUTime, maxRSS } = process.resourceUsage();
     return [
       ...this.traffic.families(),
-      one('safehit_proxy_transit_bytes', 'gauge', 'Bodies being recorded or sent.', this.proxy.transitBytes),
+      one('safehit_proxy_transit_bytes', 'gauge', 'Memory of responses on their way.', this.proxy.transitBytes),
       one('safehit_proxy_config_current', 'gauge', '0 if the last reload was refused.', Number(this.isConfigCurrent)),
       one('safehit_proxy_log_dropped_total', 'counter', 'Lines missing from the access log.', this.log.dropped),
       one('safehit_proxy_peak_resident_memory_bytes', 'gauge', 'The most resident memory so far.', maxRSS * 1024),

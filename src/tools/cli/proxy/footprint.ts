@@ -1,0 +1,10 @@
+import { setDefaultHighWaterMark } from 'node:stream';
+import { setFlagsFromString } from 'node:v8';
+import { HIGH_WATER_MARK } from '../../../adapters/http/proxy/connections.js';
+
+/** Keeps small what the process needs beside stored responses. It is for a process that is nothing but a proxy. */
+export function limitFootprint(): void {
+  setDefaultHighWaterMark(false, HIGH_WATER_MARK);
+  // Many open connections would grow the young generation to 64 MB or more, and dead buffers wait until it is full.
+  setFlagsFromString('--semi-space-growth-factor=1');
+}
