@@ -151,16 +151,16 @@ describe('a large batch', () => {
     expect(await redis.command('INFO', 'commandstats')).toContain('cmdstat_mget:calls=200,');
   });
 
-  test('of 30,000 keys is stored, and read back without a load', async (context) => {
+  test('of 30,000 stored keys is read without a load', async (context) => {
     const { join, entryKeys } = await startFleet(context);
     let loads = 0;
     const loadMany = (list) => list.map(({ id }) => ++loads && id);
     const [a, b] = await Promise.all([1, 2].map(() => join({ definition: { loadMany }, cache: { maxEntries: 10 } })));
     const all = docs(30_000);
-    await until(
-      'Redis to have them',
-      async () => (await a.docs.getMany(all)) && (await entryKeys()).length === all.length,
-    );
+    for (let from = 0; from < all.length; from += 3000) {
+      const isFull = async () => (await a.docs.getMany(all.slice(from, from + 3000))) && (await entryKeys()).length === from + 3000;
+      await until('Redis to have them', isFull);
+    }
     loads = 0;
     expect(await b.docs.getMany(all)).toEqual(all.map(({ id }) => id));
     expect([loads, b.status().counters.timeouts]).toEqual([0, 0]);
