@@ -16,11 +16,11 @@ export function readSmall(
   return breaker.entry(hashes[0], ({ entries }) => entries.getSmall(hashes, maxBytes), hashes.length * USUAL_BYTES);
 }
 
-/** A later read, of entries that together have at most `bytes`. */
-export function readLarge(
+/** A read of entries that are known to have about `bytes` together. */
+export function readWhole(
   breaker: CircuitBreaker,
   hashes: readonly string[],
-  bytes: number,
+  bytes = hashes.length * USUAL_BYTES,
 ): Promise<readonly (string | null)[]> {
   return breaker.entry(hashes[0], ({ entries }) => entries.get(hashes), bytes);
 }

@@ -1,9 +1,10 @@
 import type { Entry } from '../core/model/entry.js';
 import { GONE } from '../core/model/log.js';
 import type { SharedKey, SharedRead, TierHost } from '../core/tier.js';
-import { heldBack, MAX_BATCH_KEYS, readLarge, readSmall, split } from './batches.js';
+import { heldBack, MAX_BATCH_KEYS, readSmall, readWhole, split } from './batches.js';
 import type { CircuitBreaker } from './circuit-breaker.js';
 import type { EntryCodec } from './entry-codec.js';
+import { EntrySizes } from './entry-sizes.js';
 import { type Envelope, openEnvelope, type Stamp, tagsOf } from './envelope.js';
 import type { Hashes } from './hashes.js';
 import type { Invalidator } from './invalidator.js';
@@ -43,6 +44,7 @@ export class EntryFetcher {
   /** By shard. */
   private batches = new Map<string, EntryRequest[]>();
   private fetching = 0;
+  private readonly sizes = new EntrySizes();
 
   constructor(
     private readonly host: TierHost,
@@ -86,13 +88,11 @@ export class EntryFetcher {
 
   /** `bytes` is there for entries that a first read has held back. */
   private async fetch(requests: readonly EntryRequest[], bytes?: number): Promise<void> {
-    const { breaker } = this;
     let open = requests;
     this.fetching++;
     try {
       if (this.lacksLease()) await this.requireLease();
-      const hashes = requests.map((request) => request.hash);
-      const answers = await (bytes === undefined ? readSmall(breaker, hashes) : readLarge(breaker, hashes, bytes));
+      const answers = await this.ask(requests, bytes);
       let texts = answers as readonly (string | null)[];
       if (answers.some(isSize)) {
         for (const { items, size } of heldBack(requests, answers)) void this.fetch(items, size);
@@ -104,6 +104,7 @@ export class EntryFetcher {
       if (doubts.length === 0) return;
       await Promise.all(split(doubts, tagCount, MAX_TAGS_PER_CHECK).map(({ items }) => this.checkAtServer(items)));
     } catch {
+      for (const { key } of open) this.sizes.doubt(key);
       // A failure may take no I/O. Without the turn, a loop of reads would starve the renewal that ends the outage.
       this.host.clock.defer(() => {
         for (const request of open) miss(request, 'unavailable');
@@ -111,6 +112,15 @@ export class EntryFetcher {
     } finally {
       this.fetching--;
     }
+  }
+
+  private ask(
+    requests: readonly EntryRequest[],
+    bytes: number | undefined,
+  ): Promise<readonly (string | number | null)[]> {
+    const hashes = requests.map((request) => request.hash);
+    const isKnown = bytes !== undefined || this.sizes.areSmall(requests);
+    return isKnown ? readWhole(this.breaker, hashes, bytes) : readSmall(this.breaker, hashes);
   }
 
   private lacksLease(): boolean {
@@ -172,8 +182,9 @@ export class EntryFetcher {
     }
   }
 
-  private open({ text, hash }: EntryRequest): Envelope | 'cold' | 'corrupt' {
+  private open({ key, text, hash }: EntryRequest): Envelope | 'cold' | 'corrupt' {
     if (text === null) return 'cold';
+    this.sizes.note(key, text.length);
     const envelope = openEnvelope(text, hash, this.hashes);
     if (envelope === undefined) this.breaker.counters.corrupt++;
     return envelope ?? 'corrupt';

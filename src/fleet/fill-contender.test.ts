@@ -188,3 +188,27 @@ test('a batch loads what it can at once, and the rest together when their holder
     [0, 1],
   ]);
 });
+
+test.for(['resource', 'added tag'])(
+  'within one process, a successor brings back no answer from before a change of %s',
+  async (change) => {
+    const clock = new VirtualClock();
+    const { cache, define } = testCache({ clock });
+    const answers = new Map();
+    let version = 1;
+    const load = async (_, ctx) => {
+      const isFirst = answers.size === 0;
+      if (!answers.has(ctx.idempotencyKey)) answers.set(ctx.idempotencyKey, version);
+      if (isFirst) await hang();
+      ctx.addTags(['row']);
+      return answers.get(ctx.idempotencyKey);
+    };
+    const docs = define({ load, lease: '1s' });
+    const first = docs.get(acme);
+    await clock.settle();
+    version = 2;
+    await (change === 'resource' ? docs.invalidate(acme) : cache.invalidate({ tags: ['row'] }));
+    await Promise.all([first, clock.advance('1s')]);
+    expect(await docs.get(acme)).toBe(2);
+  },
+);

@@ -1,7 +1,7 @@
 import { type Clock, sleep, type Timer } from '../core/clock.js';
 import { GONE } from '../core/model/log.js';
 import { headOf } from './backend.js';
-import { heldBack, MAX_BATCH_KEYS, readLarge, readSmall, split } from './batches.js';
+import { heldBack, MAX_BATCH_KEYS, readSmall, readWhole, split } from './batches.js';
 import type { CircuitBreaker } from './circuit-breaker.js';
 import { FORMAT, openEnvelope, tagsOf } from './envelope.js';
 import type { Hashes } from './hashes.js';
@@ -113,7 +113,7 @@ export class Reconciler {
       const answers = await readSmall(breaker, page);
       bytes += await this.sweep(page, answers, report);
       for (const { items, size } of heldBack(page, answers)) {
-        bytes += await this.sweep(items, await readLarge(breaker, items, size), report);
+        bytes += await this.sweep(items, await readWhole(breaker, items, size), report);
       }
     }
     return { cursor, bytes };

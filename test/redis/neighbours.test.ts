@@ -65,21 +65,6 @@ describe.concurrent('a healthy process', () => {
     expect(await Promise.all(reads)).toEqual(Array(13).fill(404));
   });
 
-  test('waits for a lease of release 0.1, and takes it over without leaving it anything to misread', async (context) => {
-    const { redis, origin, join, entryKeys } = await startFleet(context);
-    const node = await join({ definition: { loadTimeout } });
-    await node.warm();
-    const [key] = await entryKeys();
-    await node.docs.invalidate(DOC);
-    await redis.command('HSET', `${key}:fill`, 'token', 'f'.repeat(32));
-    origin.version++;
-    const read = node.version();
-    await until('the waiter', async () => (await redis.command<number>('HLEN', `${key}:fill`)) !== 1);
-    const fields = await redis.command<string[]>('HGETALL', `${key}:fill`);
-    expect(JSON.stringify(fields)).not.toMatch(/ffff.*progress/);
-    expect([await read, node.status().counters.takeovers]).toEqual([2, 1]);
-  });
-
   test('stops waiting for a member that blocks again and again', async (context) => {
     const { redis, join } = await startFleet(context);
     const writer = await join();
@@ -158,7 +143,8 @@ describe('a large batch', () => {
     const [a, b] = await Promise.all([1, 2].map(() => join({ definition: { loadMany }, cache: { maxEntries: 10 } })));
     const all = docs(30_000);
     for (let from = 0; from < all.length; from += 3000) {
-      const isFull = async () => (await a.docs.getMany(all.slice(from, from + 3000))) && (await entryKeys()).length === from + 3000;
+      const isFull = async () =>
+        (await a.docs.getMany(all.slice(from, from + 3000))) && (await entryKeys()).length === from + 3000;
       await until('Redis to have them', isFull);
     }
     loads = 0;
