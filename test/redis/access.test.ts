@@ -85,17 +85,21 @@ describe.concurrent('access', () => {
     );
   });
 
-  test('without channels is slower, and as safe', async (context) => {
-    const { redis, origin, join } = await startFleet(context);
+  test('without channels is slower, as safe, and reported', async (context) => {
+    const { redis, origin } = await startFleet(context);
     await redis.command('ACL', 'SETUSER', 'deaf', 'on', '>password', '~*', 'resetchannels', '+@all');
     const store = { url: redis.url.replace('//', '//deaf:password@') };
-    const [writer, reader] = await Promise.all([join({ store }), join({ store })]);
+    const [writer, reader] = [0, 1].map(() => createNode(context, origin, { store }));
     for (const version of [2, 3]) {
       await reader.warm();
       origin.version = version;
       await writer.docs.invalidate(DOC);
       expect(await reader.version()).toBe(version);
     }
+    await reader.state('degraded');
+    await until('the report', () => reader.errors.length > 0);
+    expect(reader.errors[0].message).toContain('Redis denies Pub/Sub');
+    expect(reader.errors[0].message).not.toContain('invalidations fail');
   });
 
   test('with a wrong password is reported once, without the password', async (context) => {

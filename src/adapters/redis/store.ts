@@ -138,6 +138,10 @@ function checkEndpointLag({ endpointLag, replicas }: RedisStoreOptions, driver: 
 }
 
 function unavailable(cause: unknown): SafehitError<'SAFEHIT_STORE_UNAVAILABLE'> {
+  // Trouble that leaves the log working comes with its own account of what is lost.
+  if (cause instanceof SafehitError && cause.message.startsWith('safehit cannot use ')) {
+    return cause as SafehitError<'SAFEHIT_STORE_UNAVAILABLE'>;
+  }
   const detail = cause instanceof Error ? cause.message || cause.name : String(cause);
   const message = `safehit cannot use Redis, so reads go to the origin and invalidations fail. The cause: ${detail}`;
   return new SafehitError('SAFEHIT_STORE_UNAVAILABLE', message, { cause });
