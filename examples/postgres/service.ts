@@ -1,63 +1,104 @@
-// One process of a small document service. It reads through the cache, and writes through the outbox.
-
+// One process of a small multi-tenant service. It has no tag and no call to invalidate.
 import { serve } from '@hono/node-server';
+import { and, eq } from 'drizzle-orm';
+import { drizzle } from 'drizzle-orm/node-postgres';
+import { integer, pgTable, text } from 'drizzle-orm/pg-core';
 import { Hono } from 'hono';
 import pg from 'pg';
 import { createCache } from 'safehit';
-import { openOutbox } from 'safehit/postgres';
-import { redisStore } from 'safehit/redis';
+import { postgresStore, trackPool } from 'safehit/postgres';
 
-const pool = new pg.Pool({ connectionString: process.env.DATABASE_URL });
+const users = pgTable('users', { id: integer().primaryKey(), name: text().notNull() });
+const members = pgTable('members', { tenant: text().notNull(), member: integer().notNull() });
+const posts = pgTable('posts', {
+  id: integer().primaryKey().generatedByDefaultAsIdentity(),
+  tenant: text().notNull(),
+  author: integer().notNull(),
+  status: text().notNull(),
+  title: text().notNull(),
+});
+
+const { DATABASE_URL: url = '', SAFEHIT_SECRET: secret = '' } = process.env;
+const cache = createCache({ store: postgresStore({ url, secret }) });
+const pool = await trackPool(new pg.Pool({ connectionString: url }), { cache, tables: 'all' });
 pool.on('error', (error) => console.error(`PostgreSQL: ${error.message}`));
-const { REDIS_URL: url = '', SAFEHIT_SECRET: secret } = process.env;
-const cache = createCache({ store: redisStore({ url, secret }) });
-const outbox = await openOutbox({ pool, cache });
+const db = drizzle(pool);
 
-const titles = cache.define({
-  name: 'title',
-  scope: 'public',
+const membership = cache.define({
+  name: 'membership',
+  scope: 'tenant',
+  key: ['user'],
+  ttl: '1h',
+  load: async ({ tenant, user }: { tenant: string; user: number }) =>
+    (await db.$count(members, and(eq(members.tenant, tenant), eq(members.member, user)))) > 0,
+});
+
+const post = cache.define({
+  name: 'post',
+  scope: 'tenant',
   key: ['id'],
   ttl: '1h',
-  load: async ({ id }: { id: number }) => {
-    const { rows } = await pool.query<{ title: string }>('SELECT title FROM documents WHERE id = $1', [id]);
-    return rows[0]?.title ?? null;
+  load: async ({ tenant, id }: { tenant: string; id: number }) => {
+    const [found] = await db
+      .select({ title: posts.title, author: users.name })
+      .from(posts)
+      .innerJoin(users, eq(users.id, posts.author))
+      .where(and(eq(posts.tenant, tenant), eq(posts.id, id)));
+    return found ?? null;
   },
-  // The table's trigger records this tag, so writes from outside the service invalidate too.
-  tags: ({ id }) => [`document:${id}`],
 });
 
-const app = new Hono();
-
-app.get('/documents/:id{[0-9]{1,9}}', async (c) => {
-  const { value, outcome, layer } = await titles.getDetailed({ id: Number(c.req.param('id')) });
-  return c.json({ title: value, outcome, layer }, value === null ? 404 : 200);
+const published = cache.define({
+  name: 'published',
+  scope: 'tenant',
+  key: [],
+  ttl: '1h',
+  load: ({ tenant }: { tenant: string }) =>
+    db
+      .select({ title: posts.title })
+      .from(posts)
+      .where(and(eq(posts.tenant, tenant), eq(posts.status, 'published')))
+      .orderBy(posts.id),
 });
 
-app.put('/documents/:id{[0-9]{1,9}}', async (c) => {
-  const id = Number(c.req.param('id'));
-  const title = await c.req.text();
-  if (title === '') return c.json({ error: 'The body must be the title.' }, 400);
-  const { outcome } = await outbox.transaction(async (tx) => {
-    await tx.client.query('INSERT INTO documents VALUES ($1, $2) ON CONFLICT (id) DO UPDATE SET title = $2', [
-      id,
-      title,
-    ]);
-    tx.warm(titles, { id });
-  });
-  return c.json({ outcome }, outcome === 'confirmed' ? 200 : 202);
+const app = new Hono<{ Variables: { user: number } }>();
+
+app.use('/:tenant/*', async (c, next) => {
+  // A real service takes the user from a session.
+  const user = Number(c.req.header('x-user')) | 0;
+  if (!(await membership.get({ tenant: c.req.param('tenant'), user }))) return c.json({ value: 'forbidden' }, 403);
+  c.set('user', user);
+  return next();
 });
 
-// The gap that the outbox closes: the process dies after the commit and before it can invalidate.
-app.put('/documents/:id{[0-9]{1,9}}/then-crash', async (c) => {
-  await pool.query('UPDATE documents SET title = $2 WHERE id = $1', [c.req.param('id'), await c.req.text()]);
-  process.kill(process.pid, 'SIGKILL');
+app.get('/:tenant/posts', async (c) => {
+  const { value, outcome } = await published.getDetailed({ tenant: c.req.param('tenant') });
+  return c.json({ value, outcome });
+});
+
+app.get('/:tenant/posts/:id{[0-9]{1,9}}', async (c) => {
+  const { value, outcome } = await post.getDetailed({ tenant: c.req.param('tenant'), id: Number(c.req.param('id')) });
+  return c.json({ value, outcome }, value === null ? 404 : 200);
+});
+
+app.post('/:tenant/posts', async (c) => {
+  const row = { tenant: c.req.param('tenant'), author: c.get('user'), status: 'published', title: await c.req.text() };
+  await db.insert(posts).values(row);
+  return c.body(null, 201);
+});
+
+app.put('/:tenant/name', async (c) => {
+  await db
+    .update(users)
+    .set({ name: await c.req.text() })
+    .where(eq(users.id, c.get('user')));
+  return c.body(null, 204);
 });
 
 const server = serve({ fetch: app.fetch, hostname: '127.0.0.1', port: 0 }, ({ port }) => process.send?.(port));
-
 process.once('disconnect', async () => {
   server.close();
-  await outbox.close();
-  await Promise.all([cache.close(), pool.end()]);
+  await pool.end();
+  await cache.close();
   process.exit();
 });

@@ -1,8 +1,10 @@
 import { once } from 'node:events';
+import { writeFileSync } from 'node:fs';
 import pg from 'pg';
 import { describe, expect, onTestFinished, test, vi } from 'vitest';
 import { trackingSql, trackPool, triggerSql, untrackingSql } from '../../src/adapters/postgres/index.js';
 import { createCache, untracked } from '../../src/index.js';
+import { startPostgres } from '../servers/postgres.js';
 import { startPooler } from '../servers/postgres-pooler.js';
 import { cached, gate, newSite, onRedis, poolOn, servers, until, useServers } from './site.fixture.js';
 import { BLOG, trackedApp, trackedSite } from './tracking.fixture.js';
@@ -116,6 +118,16 @@ describe('narrowing', () => {
     ]) {
       await check(`SELECT v FROM ${from}`, [value], { changes: ['UPDATE t SET v = v + 1'] });
     }
+  });
+
+  test('on a generated column, only if triggers can see it', async () => {
+    const { rowCount } = await poolOn(servers.postgres.url).query(
+      "SELECT WHERE current_setting('server_version_num')::int >= 180000",
+    );
+    const { check } = await trackedSite(
+      `ALTER TABLE users ADD twice int GENERATED ALWAYS AS (2 * id) ${rowCount ? 'VIRTUAL' : 'STORED'}`,
+    );
+    await check('SELECT name FROM users WHERE twice = $1', [4], { changes: [rename(2)] });
   });
 
   test('a relation that the plan leaves out still counts, and so does a later partition', async () => {
@@ -272,6 +284,31 @@ describe('what cannot be tracked is returned and not stored', () => {
     expect([...both, await names.get({ id: 1 })]).toEqual(['user 1!', 'user 1', 'user 1']);
   });
 });
+
+test('a load on an imported snapshot is not stored, nor one on a replica without originLag', async () => {
+  const site = await trackedSite();
+  const exporter = await site.session();
+  const [, { rows }] = await exporter.query('BEGIN; SELECT pg_export_snapshot() AS id');
+  const imported = site.value(async () => {
+    const client = await site.pool.connect();
+    await client.query(`BEGIN ISOLATION LEVEL REPEATABLE READ; SET TRANSACTION SNAPSHOT '${rows[0].id}'`);
+    const name = (await client.query(NAME, [1])).rows;
+    await client.query('COMMIT').finally(client.release);
+    return name;
+  });
+  await expectUntracked(imported, 'snapshot');
+
+  const server = await startPostgres({ fsync: 'off' });
+  onTestFinished(() => server.stop());
+  const primary = poolOn(server.url);
+  await primary.query(BLOG + trackingSql({ tables: 'all' }));
+  await primary.query('CHECKPOINT');
+  writeFileSync(`${(await primary.query('SHOW data_directory')).rows[0].data_directory}/standby.signal`, '');
+  await server.restart();
+  const { pool, query, value } = await trackedApp(server.url);
+  await expectUntracked(query(NAME, [1]), 'originLag');
+  await value(async () => (await pool.query(NAME, [1])).rows, { originLag: '10ms' }).fill();
+}, 60_000);
 
 describe('scopes', () => {
   test('survive a saturated pool and callbacks', async () => {

@@ -54,10 +54,13 @@ export function examine(parser: SqlParser, text: string): Statement {
     return { kind: 'other', obstacle: `a statement is longer than ${LONGEST_TEXT} characters; use parameters` };
   }
   try {
-    const statements = (parser.parseSync(text).stmts ?? []).map(({ stmt }) => stmt ?? {});
+    const statements: Partial<Parser.Node>[] = (parser.parseSync(text).stmts ?? []).map(({ stmt }) => stmt ?? {});
     const kinds = statements.map((statement) => Object.keys(statement)[0]);
     const uses = usesOf(statements);
     const calls = uses.names.filter(({ kind }) => kind === 'function').map(({ name }) => name);
+    if (statements.some((one) => 'VariableSetStmt' in one && one.VariableSetStmt?.name === 'TRANSACTION SNAPSHOT')) {
+      return { kind: 'other', obstacle: 'it reads under a snapshot that may be older than the load', calls };
+    }
     if (kinds.every((kind) => CONTROL.includes(kind))) return { kind: 'control', calls };
     // EXPLAIN of several statements would run all but the first.
     if (kinds.length > 1)
