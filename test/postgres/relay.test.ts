@@ -1,5 +1,6 @@
 import fc from 'fast-check';
 import { describe, expect, onTestFinished, test, vi } from 'vitest';
+import { purgeOnInvalidate } from '../../src/adapters/http/index.js';
 import { readRows } from '../../src/adapters/postgres/fleet.js';
 import { schemaSql } from '../../src/adapters/postgres/index.js';
 import { startPooler } from '../servers/postgres-pooler.js';
@@ -234,4 +235,27 @@ describe('safehit relay', () => {
       expect(relay.stdout + relay.stderr).not.toContain('hunter2');
     }
   });
+});
+
+test('a CDN purge that fails holds up no later row, and is tried again apart', async () => {
+  const site = await newSite();
+  const { cache, documents, errors } = await site.app();
+  const cdn = { isUp: false, purged: [] };
+  const purge = ({ tags }) => {
+    if (!cdn.isUp) throw new Error('The CDN is down.');
+    cdn.purged.push(...tags);
+  };
+  purgeOnInvalidate(cache, purge, { attempts: 1 });
+  await cached(documents, { id: 1 });
+  await site.pool.query(`INSERT INTO safehit.outbox (tags) SELECT '{early}' FROM generate_series(1, 2001);
+    SELECT safehit.invalidate('{document:1}')`);
+  await until('the later row', async () => documents.getIfFresh({ id: 1 }) === undefined);
+  await until(
+    'both purges to fail',
+    async () => errors.length === 2 && (await site.count('safehit.outbox WHERE writer IS NULL')) === 0,
+  );
+  cdn.isUp = true;
+  await site.pool.query("UPDATE safehit.outbox SET recorded_at = recorded_at - interval '1 minute'");
+  await site.drained();
+  expect(new Set(cdn.purged)).toEqual(new Set(['early', 'document:1']));
 });

@@ -2,7 +2,7 @@ import { once } from 'node:events';
 import { writeFileSync } from 'node:fs';
 import pg from 'pg';
 import { describe, expect, onTestFinished, test, vi } from 'vitest';
-import { trackingSql, trackPool, triggerSql, untrackingSql } from '../../src/adapters/postgres/index.js';
+import { openOutbox, trackingSql, trackPool, triggerSql, untrackingSql } from '../../src/adapters/postgres/index.js';
 import { createCache, untracked } from '../../src/index.js';
 import { startPostgres } from '../servers/postgres.js';
 import { startPooler } from '../servers/postgres-pooler.js';
@@ -401,6 +401,28 @@ describe('writes', () => {
       expect([a.errors, b.errors, await site.count('pg_prepared_statements')]).toEqual([[], [], 0]);
     },
   );
+
+  test('that cascade, or that follow a lost connection or a timeout, invalidate', async () => {
+    const { check, pool } = await trackedSite(
+      'CREATE TABLE notes (id int PRIMARY KEY, post int REFERENCES posts ON DELETE CASCADE); INSERT INTO notes VALUES (1, 1)',
+      { pool: { max: 1 } },
+    );
+    await expect(pool.query('SELECT pg_terminate_backend(pg_backend_pid())')).rejects.toMatchObject({ code: '57P01' });
+    await expect(pool.query({ text: 'SELECT pg_sleep(1)', query_timeout: 10 })).rejects.toThrow('timeout');
+    await check('SELECT id FROM notes WHERE id = 1', [], { changes: ['DELETE FROM posts WHERE id = 1'] });
+  });
+
+  test('of an outbox on the same pool work beside tracking', async () => {
+    const { pool, cache, value, query } = await trackedSite();
+    const outbox = await openOutbox({ pool, cache, singleProcess: true });
+    const journal = outbox.journal({ name: 'themes', delay: '1m', sink: () => {} });
+    const [theme, name] = [value((_, ctx) => journal.read('blog', ctx, () => 'light')), query(NAME, [1])];
+    await Promise.all([theme.fill(), name.fill()]);
+    await journal.write('blog', 'dark');
+    await outbox.transaction(({ client }) => client.query(rename(1)));
+    expect([await theme.get(), await name.get()]).toEqual(['dark', [{ name: 'user 1!' }]]);
+    await outbox.close();
+  });
 
   test('resolve when they cannot be confirmed, and stay in the outbox', async () => {
     const { pool, cache, errors, count } = await trackedSite();

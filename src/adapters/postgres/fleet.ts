@@ -1,3 +1,4 @@
+import { setImmediate } from 'node:timers/promises';
 import pg from 'pg';
 import {
   type CacheHandle,
@@ -5,6 +6,7 @@ import {
   checkTags,
   DefinitionHandle,
   INTERNAL,
+  ignore,
   invalidOption,
 } from '../../core/port.js';
 import { type Cache, type Clock, SafehitError } from '../../index.js';
@@ -60,6 +62,8 @@ export class Fleet {
   /** Stands for the salt and the secret. `null` for a cache without a store, which reaches only itself. */
   private readonly fingerprint: string | null;
   private readonly handle: CacheHandle;
+  private readonly awaited = new Map<readonly string[], () => void>();
+  private unhook: () => void = ignore;
 
   constructor(readonly cache: Cache) {
     this.handle = cacheHandle(cache);
@@ -76,9 +80,51 @@ export class Fleet {
   async invalidate(tags: Iterable<string>): Promise<void> {
     const all = [...tags];
     for (let start = 0; start < all.length; start += TAGS_PER_APPEND) {
-      const receipt = await this.cache.invalidate({ tags: all.slice(start, start + TAGS_PER_APPEND) });
-      if (!receipt.confirmed) throw new SafehitError('SAFEHIT_INVALIDATION_UNCONFIRMED', 'The store did not confirm.');
+      await this.append(all.slice(start, start + TAGS_PER_APPEND));
     }
+  }
+
+  /**
+   * The same, but it does not wait for hooks such as a CDN's purge. If any is still running, `purged` settles
+   * as they do.
+   */
+  async invalidateCaches(tags: Iterable<string>): Promise<{ purged?: Promise<void> }> {
+    const all = [...tags];
+    const running: Promise<void>[] = [];
+    for (let start = 0; start < all.length; start += TAGS_PER_APPEND) {
+      const some = all.slice(start, start + TAGS_PER_APPEND);
+      const heard = this.hear(some);
+      const invalidated = this.append(some);
+      try {
+        // Without other hooks, the invalidation ends in the turn in which ours is called.
+        if (await Promise.race([invalidated, heard.then(() => setImmediate(true))])) running.push(invalidated);
+      } catch (error) {
+        if ((error as { code?: unknown }).code !== 'SAFEHIT_HTTP_PURGE_FAILED') throw error;
+        running.push(invalidated);
+      } finally {
+        this.stopHearing(some);
+      }
+    }
+    if (running.length === 0) return {};
+    const purged = Promise.all(running).then(ignore);
+    purged.catch(ignore);
+    return { purged };
+  }
+
+  /** Resolves when the hooks are called for this very array, which is once the caches have confirmed. */
+  private hear(tags: readonly string[]): Promise<void> {
+    if (this.awaited.size === 0) this.unhook = this.handle.onInvalidate(async (heard) => this.awaited.get(heard)?.());
+    return new Promise((resolve) => this.awaited.set(tags, resolve));
+  }
+
+  private stopHearing(tags: readonly string[]): void {
+    this.awaited.delete(tags);
+    if (this.awaited.size === 0) this.unhook();
+  }
+
+  private async append(tags: readonly string[]): Promise<void> {
+    const receipt = await this.cache.invalidate({ tags });
+    if (!receipt.confirmed) throw new SafehitError('SAFEHIT_INVALIDATION_UNCONFIRMED', 'The store did not confirm.');
   }
 
   /** Deletes outbox rows whose tags are confirmed. One that a relay holds, or a crash brings back, is delivered again. */

@@ -8,7 +8,7 @@ import {
   parseDuration,
   sleep,
 } from '../../core/port.js';
-import { type Duration, SafehitError } from '../../index.js';
+import { type Duration, SafehitError, untracked } from '../../index.js';
 import { run } from './connection.js';
 import type { ErrorListener } from './error-listener.js';
 import type { Fleet } from './fleet.js';
@@ -134,7 +134,7 @@ export class Journal<Value> {
     ctx?.addTags([this.tagOf(key)]);
     // In this order: a row leaves the journal only after the sink has it. Reading the sink first could miss both.
     const pending = 'SELECT value::text FROM safehit.journal WHERE journal = $1 AND key = $2';
-    const { rows } = await run<{ value: string }>(this.pool, pending, [this.storedName, key]);
+    const { rows } = await untracked(() => run<{ value: string }>(this.pool, pending, [this.storedName, key]));
     return rows.length > 0 ? JSON.parse(rows[0].value) : readSink();
   }
 

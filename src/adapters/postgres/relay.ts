@@ -1,14 +1,19 @@
 import pg, { type Pool, type PoolClient, type QueryResult } from 'pg';
+import { ignore } from '../../core/port.js';
 import { SafehitError } from '../../index.js';
 import { type Connection, connect, run, STATEMENT_DEADLINE_MS } from './connection.js';
 import type { ErrorListener } from './error-listener.js';
 import { type Fleet, type MalformedRow, type OutboxRow, ROW_COLUMNS, readRows } from './fleet.js';
 import { NeglectWatch } from './neglect.js';
 import { type Backlog, type NextLook, Poller, type PollerStats } from './poller.js';
+import { TAGS_PER_ROW } from './schema.js';
 
 const BATCH_ROWS = 2000;
 /** How long a row is left to its own writer. A second invalidation would drop the entry that the writer has warmed. */
 const WRITER_GRACE_MS = 500;
+/** The writer of a row whose caches are invalidated and whose CDN purge is not done, and how long it is left alone. */
+const PURGE = 'purge';
+const PURGE_RETRY_MS = 30_000;
 /** The longest that a row which commits behind the cursor waits while a backlog is drained. */
 const REWIND_INTERVAL_MS = 1000;
 /** After rows that no notification announced, as behind a pooler, the relay that found them polls quickly this long. */
@@ -117,11 +122,14 @@ export class Relay {
     const { owner, rows } = await this.claim(client);
     this.fleet.checkOwner(owner);
     const { tags, malformed } = readRows(rows);
-    await this.fleet.invalidate(tags);
+    const { purged } = await this.fleet.invalidateCaches(tags);
+    const kept = purged && (await this.keepForPurge(client, tags));
     // Only now: the store has accepted this salt and secret, which it does not while a fleet with others uses it.
     if (owner === undefined && tags.size > 0) await this.fleet.own(client);
     if (malformed.length > 0) await this.setAside(client, malformed);
     await run(client, 'COMMIT');
+    // If the deletion fails, the purge is only made again.
+    if (kept) void purged.then(() => this.fleet.deleteRows(this.pool, kept).catch(ignore), this.report);
 
     this.count(rows.length, malformed);
     const full = rows.length === BATCH_ROWS;
@@ -142,11 +150,23 @@ export class Relay {
        DELETE FROM safehit.outbox WHERE ctid = ANY (ARRAY(
          SELECT ctid FROM safehit.outbox
          WHERE namespace = ${this.namespaceSql} ${this.cursor === 0n ? '' : `AND id > ${this.cursor}`}
-           AND (writer IS NULL OR recorded_at NOT BETWEEN now() - interval '${WRITER_GRACE_MS} ms' AND clock_timestamp())
+           AND (writer IS NULL OR recorded_at NOT BETWEEN
+             now() - CASE writer WHEN '${PURGE}' THEN ${PURGE_RETRY_MS} ELSE ${WRITER_GRACE_MS} END * interval '1 ms' AND clock_timestamp())
          ORDER BY id LIMIT ${BATCH_ROWS} FOR UPDATE SKIP LOCKED))
        RETURNING ${ROW_COLUMNS}`,
     );
     return { owner: fleets.rows[0]?.fingerprint, rows: claimed.rows };
+  }
+
+  /** The tags stay in the outbox until their purge has succeeded, in rows that hold up no others. */
+  private async keepForPurge(client: PoolClient, tags: Iterable<string>): Promise<string[]> {
+    const { rows } = await run<{ id: string }>(
+      client,
+      `INSERT INTO safehit.outbox (namespace, tags, writer) SELECT $1, array_agg(tag), '${PURGE}'
+       FROM unnest($2::text[]) WITH ORDINALITY AS given (tag, n) GROUP BY (n - 1) / ${TAGS_PER_ROW} RETURNING id::text`,
+      [this.fleet.namespace, [...tags]],
+    );
+    return rows.map(({ id }) => id);
   }
 
   private async setAside(client: PoolClient, rows: readonly MalformedRow[]): Promise<void> {

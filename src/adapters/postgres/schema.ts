@@ -4,7 +4,7 @@ import { SafehitError } from '../../index.js';
 
 export const SCHEMA_VERSION = 1;
 /** With the relay's batch size, this bounds a batch's memory however many tags one call records. */
-const TAGS_PER_ROW = 100;
+export const TAGS_PER_ROW = 100;
 
 /** Whether the SQL text value `tag` is one that an entry can carry. Tags from `tagsFor` may be longer. */
 export const USABLE_TAG = `(length(tag) BETWEEN 1 AND ${MAX_TAG_LENGTH} OR tag LIKE 'safehit:%')`;

@@ -120,7 +120,8 @@ export function targetsSql(tables: Tables): string {
            AND NOT EXISTS (SELECT FROM pg_depend WHERE classid = 'pg_class'::regclass AND objid = c.oid AND deptype = 'e')`
       : `SELECT unnest(ARRAY[${tables.map(literal).join(', ')}]::regclass[])::oid`;
   return `WITH RECURSIVE tree (member) AS ((${named}) UNION SELECT inhrelid FROM pg_inherits, tree WHERE inhparent = member)
-    SELECT DISTINCT coalesce(pg_partition_root(member), member::regclass) AS relation FROM tree ORDER BY 1`;
+    SELECT DISTINCT coalesce(pg_partition_root(member), member::regclass) AS relation FROM tree
+    ${tables === 'all' ? "WHERE member IN (SELECT oid FROM pg_class WHERE relkind <> 'f' AND relpersistence = 'p')" : ''} ORDER BY 1`;
 }
 
 /** Holds the fingerprint under which a namespace's entries were loaded, for a change made while no process runs. */
@@ -161,7 +162,9 @@ BEGIN
   FOR target IN ${targetsSql(tables)} LOOP
     SELECT * INTO found_table FROM pg_class WHERE oid = target;
     IF found_table.relkind NOT IN ('r', 'p') OR found_table.relpersistence <> 'p' THEN
-      ${tables === 'all' ? 'CONTINUE' : "RAISE wrong_object_type USING MESSAGE = format('safehit: %s is not an ordinary logged table, so it cannot be tracked', target), HINT = 'For a view, list the tables behind it.'"};
+      RAISE wrong_object_type USING
+        MESSAGE = format('safehit: %s is not an ordinary logged table, so it cannot be tracked', target),
+        HINT = 'For a view, list the tables behind it.';
     END IF;
     former := ARRAY(SELECT ${SPEC} FROM pg_trigger t WHERE t.tgrelid = target AND ${IS_OURS});
     IF EXISTS (SELECT FROM unnest(former) f WHERE (f->>'version')::int > ${TRIGGER_VERSION}) THEN

@@ -93,10 +93,16 @@ export class Writes {
     if (rows.length > 0) await this.fleet.deleteRows(this.pool, rows).catch(ignore);
   }
 
-  private async deliver({ tags, rows, unheard, changedSchema }: Written): Promise<void> {
-    await this.fleet.invalidate(tags);
+  private deleteSoon(rows: readonly string[]): void {
     for (const row of rows) this.confirmedRows.push(row);
     this.deletion ??= this.fleet.clock.after(DELETE_AFTER_MS, () => void this.deleteConfirmed(), 'background');
+  }
+
+  private async deliver({ tags, rows, unheard, changedSchema }: Written): Promise<void> {
+    const { purged } = await this.fleet.invalidateCaches(tags);
+    // The rows of a CDN purge that fails are left to the relay.
+    if (purged === undefined) this.deleteSoon(rows);
+    else purged.then(() => this.deleteSoon(rows), ignore);
     if (changedSchema) await this.schema.check();
     if (unheard) await flush(this.pool, this.fleet);
   }
