@@ -179,9 +179,16 @@ test.each([
   [`${ORIGIN}rules:\n- path: /a\n  bypass:`, 'rules[0].bypass must be true or false'],
   [`${ORIGIN}rules:\n- path: /a/*`, 'line 3: rules[0].path must be a prefix'],
   [`${ORIGIN}rules:\n- bypass: true`, 'line 3: rules[0].path must be a prefix'],
-  [`${ORIGIN}rules:\n- path: /a\n- path: /a`, 'line 4: rules[1].path is also that of an earlier rule'],
+  [
+    `${ORIGIN}rules:\n- { path: /a, bypass: true }\n- path: /a`,
+    'line 4: rules[1].path is also that of an earlier rule',
+  ],
   [`${ORIGIN}rules:\n- path: /a\n  defaultTtl: 60`, 'defaultTtl must be a duration with its unit'],
   [`${ORIGIN}rules:\n- path: /a\n  ignoreQuery: utm_*`, 'line 3: rules[0]: ignoreQuery must be an array'],
+  [`${ORIGIN}rules:\n- path: /a`, 'rules[0] has a path and nothing else'],
+  [`\`\`\`yaml\n${ORIGIN}\`\`\``, 'remove the Markdown fence'],
+  [`port:\u00a01\n${ORIGIN}`, 'line 1: this is not valid YAML (replace the no-break space'],
+  ['// The shop\n{"port": 1}', 'a comment begins with #'],
   [Buffer.from(`\ufeff${ORIGIN}`, 'utf16le'), 'save it as UTF-8'],
 ])('the file %j is refused with its cause', (content, cause) => {
   const reading = () => configFrom(content, '--drain', '2s');

@@ -235,3 +235,21 @@ test('over the transit budget a stalled client is cut off, but no more than need
   for (let second = 0; second < 50; second++) await idle();
   expect([closed.length, closed.includes('/quiet')]).toEqual([1, false]);
 });
+
+test('a pipelined request ends with its connection, at the origin and in the log', async () => {
+  let [begun, ended] = [0, 0];
+  const reports = [];
+  const { dial } = await proxied(
+    (_, res) => {
+      begun++;
+      res.once('close', () => ended++).write('.');
+    },
+    { onReport: ({ req }) => reports.push(req.url) },
+  );
+  const socket = dial();
+  socket.write(['/1', '/2', '/3'].map((path) => `GET ${path} HTTP/1.1\r\nHost: a\r\n\r\n`).join(''));
+  await until(() => begun === 3);
+  socket.destroy();
+  await until(() => ended === 3 && reports.length === 3);
+  expect(reports.sort()).toEqual(['/1', '/2', '/3']);
+});

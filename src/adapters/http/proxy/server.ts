@@ -13,6 +13,7 @@ import { isSafe } from '../rules/request.js';
 import { applyChanges, type FieldChanges } from '../rules/validation.js';
 import { HIGH_WATER_MARK } from './connections.js';
 import { claimsAddress, forwardedFields } from './forwarding.js';
+import { closeWithConnection } from './pipelining.js';
 import { PURGE_PATH, purge } from './purge-endpoint.js';
 import { PendingReport, type ProxyDecision, type Report } from './report.js';
 import { type Route, type RouteSettings, Routes } from './routes.js';
@@ -127,6 +128,7 @@ export class ProxyServer {
   }
 
   private handle(req: IncomingMessage, res: ServerResponse): void {
+    if (res.socket === null) closeWithConnection(res);
     this.route(req, res);
     // Most hits have left by now, and need no timer. A waiter may be silent while a load runs out of time, and again
     // while it asks for itself.

@@ -4,6 +4,12 @@ import { printable } from '../../report/table.js';
 import { invalid } from './values.js';
 
 const MOST_BYTES = 2 ** 20;
+/** What comes with pasted text, and has no name among the parser's errors. */
+const SLIPS: readonly (readonly [RegExp, string])[] = [
+  [/^\s*```/, 'remove the Markdown fence'],
+  [/^\s*\/[/*]/, 'a comment begins with #'],
+  [/\u00a0/, 'replace the no-break space with a plain one'],
+];
 
 export interface ConfigFile {
   readonly content: unknown;
@@ -16,10 +22,12 @@ export function readConfigFile(path: string): ConfigFile {
   const lineCounter = new LineCounter();
   const place = (offset: number | undefined): string =>
     offset === undefined ? path : `${path}, line ${lineCounter.linePos(offset).line}`;
-  const document = parseDocument(textOf(path), { lineCounter, prettyErrors: false, stringKeys: true });
+  const text = textOf(path);
+  const document = parseDocument(text, { lineCounter, prettyErrors: false, stringKeys: true });
   const [fault] = [...document.errors, ...document.warnings];
   if (fault !== undefined) {
-    const why = fault.code.toLowerCase().replaceAll('_', ' ');
+    const line = text.split('\n')[lineCounter.linePos(fault.pos[0]).line - 1] ?? '';
+    const why = SLIPS.find(([slip]) => slip.test(line))?.[1] ?? fault.code.toLowerCase().replaceAll('_', ' ');
     throw invalid(`${place(fault.pos[0])}: this is not valid YAML (${why}).`);
   }
   // An editor empties a file before it writes it, and a reload in between must not drop every rule.

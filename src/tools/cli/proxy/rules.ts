@@ -22,6 +22,7 @@ export function parseRules(list: unknown, file: ConfigFile): Rule[] {
     if (typeof path !== 'string' || !isPlainPrefix(path)) throw invalidOption(nameOf('path'), PREFIX);
     if (paths.has(path)) throw invalid(`${nameOf('path')} is also that of an earlier rule. Join the two.`);
     paths.add(path);
+    if (Object.keys(item as object).length === 1) throw invalid(`${nameOf()} has a path and nothing else.`);
     const policy = { ...rest, defaultTtl: optional(duration)(defaultTtl, nameOf('defaultTtl')) };
     // It throws for a value of the wrong kind.
     policyOf(policy, nameOf());
