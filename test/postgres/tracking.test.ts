@@ -225,6 +225,7 @@ describe('what cannot be tracked is returned and not stored', () => {
       'TABLE hidden': 'public.total()',
       'TABLE dumped': 'query_to_xml()',
       'SELECT p.byline FROM posts p': 'public.byline()',
+      "SELECT set_config('search_path', 'public', false) FROM users": 'set_config',
       'SELECT id FROM users FOR UPDATE': 'locks rows',
       'WITH gone AS (DELETE FROM posts WHERE id = 3 RETURNING id) TABLE gone': 'it writes',
       'SELECT 1; INSERT INTO late VALUES (1)': 'several statements',

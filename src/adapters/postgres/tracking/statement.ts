@@ -103,5 +103,10 @@ function usesOf(tree: object): Uses {
       else if (key === 'indirection') for (const name of namesIn(child)) use('function', [name]);
     }
   }
-  return { names: [...names.values()], collates, obstacle };
+  const used = [...names.values()];
+  // It is planned after it has run, when its names may mean other tables.
+  if (used.some(({ name }) => name === 'set_config') && used.some(({ kind }) => kind === 'relation')) {
+    obstacle ??= 'it calls set_config in a statement that reads a table; send the two apart';
+  }
+  return { names: used, collates, obstacle };
 }
