@@ -5,7 +5,7 @@ import { cacheHandle, cacheStatus, impliedTag } from '../../../core/port.js';
 import type { Cache } from '../../../index.js';
 import { discard } from '../body.js';
 import { send } from '../node/messages.js';
-import type { Origin } from '../origin.js';
+import type { Origin, OriginResponse } from '../origin.js';
 import { ResponseCache } from '../response-cache.js';
 import { generated, type Message } from '../rules/answers.js';
 import { digest } from '../rules/fields.js';
@@ -189,12 +189,24 @@ export class ProxyServer {
       return { method, target, fields: applyChanges({ ...fields }, changes), signal };
     };
     const origin: Origin = {
-      send: (changes, signal) => this.upstream.send({ ...outbound(changes, signal), client: res, maxUploadBytes }),
+      send: (changes, signal) => this.fetch({ ...outbound(changes, signal), client: res, maxUploadBytes }),
       refresh: (changes, signal) => this.upstream.send(outbound(changes, signal)),
       // A write is seen through without its client, so that it invalidates when it is done.
       signal: isSafe(method) ? gone.signal : undefined,
     };
     return route.bypass ? this.responses.bypass(request, origin) : this.responses.respond(request, origin);
+  }
+
+  /**
+   * A body of unknown length is recorded in the hope that it is small, through more buffers than one that is passed on.
+   * A crowd of stalled clients cannot afford that once a large body would find no room.
+   */
+  private async fetch(outbound: Outbound): Promise<OriginResponse> {
+    const response = await this.upstream.send(outbound);
+    const { body, fields, refusal } = response;
+    if (body instanceof Uint8Array || 'content-length' in fields || refusal !== undefined) return response;
+    const isTight = !this.responses.transit.hasRoom(this.settings.maxBodyBytes) && this.streams.isCrowded;
+    return isTight ? { ...response, refusal: 'transit-budget' } : response;
   }
 
   private answer(res: ServerResponse, pending: Promise<Message>, key?: string): void {

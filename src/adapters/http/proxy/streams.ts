@@ -25,6 +25,12 @@ export class Streams {
     return this.waiting().length * STREAM_BYTES;
   }
 
+  /** Whether a quarter of the budget is in use. */
+  get isCrowded(): boolean {
+    const crowd = this.maxBytes / 4;
+    return this.open.size * STREAM_BYTES > crowd && this.bytes > crowd;
+  }
+
   add(res: ServerResponse): void {
     if (res.destroyed) return;
     const { open } = this;
