@@ -19,11 +19,11 @@ import { finish, latch, listen, MIDDLEWARE, open, SHARED, start, until, WAYS } f
 const MB = 2 ** 20;
 
 describe.each([...MIDDLEWARE, 'fetch'] as const)('the limit on loads: %s', (way) => {
-  test('misses wait for their turn, and get a 503 when it does not come', async () => {
+  test.each(['GET', 'HEAD'])('%s misses wait for their turn, and get a 503 when it does not come', async (method) => {
     const gate = latch();
     const app = ({ url }) => gate.then(() => ({ headers: SHARED, body: url }));
     const { ask, calls, cache, clock } = await start(way, app, { maxLoads: 1 });
-    const answers = ['/a', '/b', '/c'].map((path) => ask(path));
+    const answers = ['/a', '/b', '/c'].map((path) => ask(path, {}, { method }));
     await until(() => cache.stats().loadsQueued === 2 && calls.length > 0);
     expect(calls).toHaveLength(1);
     await clock.advance('31s');
@@ -46,6 +46,13 @@ describe.each([...MIDDLEWARE, 'fetch'] as const)('the limit on loads: %s', (way)
     gate.open();
     expect((await Promise.all(polls)).map(({ text }) => text)).toEqual(['news', 'news', 'news']);
   });
+});
+
+test('a handler that calls its own app in the process does not wait for its own turn', async () => {
+  const app = new Hono().use(honoCache(createCache(), { maxLoads: 1 }));
+  app.get('/part', (c) => c.text('part', 200, SHARED));
+  app.get('/', async (c) => c.text(await (await app.request('/part')).text(), 200, SHARED));
+  expect(await (await app.request('/')).text()).toBe('part');
 });
 
 test.each(WAYS)('a write that streams invalidates at its end too: %s', async (way) => {

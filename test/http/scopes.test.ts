@@ -1,4 +1,6 @@
 import { describe, expect, test } from 'vitest';
+import { cacheHandler } from '../../src/adapters/http/index.js';
+import { createCache } from '../../src/index.js';
 import { type App, fieldOf, MIDDLEWARE, start } from './ways.fixture.js';
 
 const TENANT = { scope: 'tenant', tenant: fieldOf('tenant') };
@@ -7,6 +9,15 @@ const as = (tenant: string, user: string) => ({ tenant, user, authorization: `Be
 const page =
   (headers: Record<string, string>): App =>
   (seen, count) => ({ headers, body: `${seen.headers.tenant}/${seen.headers.user}#${count}` });
+
+test('a conditional write keeps its body', async () => {
+  const echo = async (request: Request) =>
+    new Response(`${request.headers.get('if-match')} ${await request.text()}`, { headers: { etag: '"v1"' } });
+  const handle = cacheHandler(createCache(), echo, { scope: 'tenant', tenant: () => 'acme' });
+  const headers = { 'if-match': (await handle(new Request('http://app.test/'))).headers.get('etag') };
+  const written = await handle(new Request('http://app.test/', { method: 'PUT', headers, body: 'new' }));
+  expect(await written.text()).toBe('"v1" new');
+});
 
 describe.each(MIDDLEWARE)('scoped routes: %s', (way) => {
   test("a principal's private page is kept for that principal alone", async () => {
@@ -34,6 +45,27 @@ describe.each(MIDDLEWARE)('scoped routes: %s', (way) => {
     await unmarked.ask('/', as('acme', 'ann'));
     expect((await unmarked.ask('/', as('acme', 'bob'))).text).toBe('acme/bob#2');
   });
+
+  test.each(['private, max-age=60', 'no-store'])(
+    "one user's ETag does not validate another's page: %s",
+    async (terms) => {
+      const app: App = ({ headers }) =>
+        headers['if-none-match'] === '"v1"'
+          ? { status: 304, headers: { etag: '"v1"' } }
+          : { headers: { 'cache-control': terms, etag: '"v1"' }, body: String(headers.user) };
+      const { ask, calls } = await start(way, app, PRINCIPAL);
+      const [ann, bob] = [as('acme', 'ann'), as('acme', 'bob')];
+      const { etag } = (await ask('/', ann)).headers;
+      for (const _ of ['miss', 'hit']) {
+        expect(await ask('/', { ...bob, 'if-none-match': etag })).toMatchObject({ status: 200, text: 'bob' });
+        expect(await ask('/', { ...ann, 'if-none-match': etag })).toMatchObject({ status: 304, headers: { etag } });
+      }
+      await ask('/other', { ...bob, 'if-range': etag, range: 'bytes=1-' });
+      expect(calls.at(-1).headers.range).toBeUndefined();
+      for (const who of [ann, bob]) await ask('/', { ...who, 'if-match': etag }, { method: 'PUT' });
+      expect(calls.slice(-2).map(({ headers }) => headers['if-match'])).toEqual(['"v1"', etag]);
+    },
+  );
 
   test('a request without a principal is not cached', async () => {
     const { ask } = await start(way, page({ 'cache-control': 'public, max-age=60' }), PRINCIPAL);

@@ -1,4 +1,5 @@
 // The cache among real middleware: compression, sessions, security headers and streaming helpers.
+import { AsyncResource } from 'node:async_hooks';
 import { randomUUID } from 'node:crypto';
 import { createServer } from 'node:http';
 import { gunzipSync } from 'node:zlib';
@@ -48,6 +49,8 @@ const LATE = {
   },
   'Hono on Node': async (late, page) => over(await serve(honoWith(late, page).fetch)),
   'Hono elsewhere': async (late, page) => direct(honoWith(late, page).fetch),
+  'around Hono on Node': async (late, page) => over(await serve(wrapped(honoAlone(page), late))),
+  'around Hono elsewhere': async (late, page) => direct(wrapped(honoAlone(page), late)),
   'cacheHandler on Node': async (late, page) => over(await serve(handlerWith(late, page))),
   'cacheHandler elsewhere': async (late, page) => direct(handlerWith(late, page)),
 };
@@ -61,9 +64,17 @@ function honoWith(late, page) {
   return app.get('/', (c) => c.text(page(c.req.header('accept-language')), 200, SHARED));
 }
 
+function honoAlone(page) {
+  const app = new Hono().use(honoCache(createCache()));
+  return app.get('/', (c) => c.text(page(c.req.header('accept-language')), 200, SHARED)).fetch;
+}
+
 function handlerWith(late, page) {
   const render = ({ headers }) => new Response(page(headers.get('accept-language')), { headers: SHARED });
-  const cached = cacheHandler(createCache(), render);
+  return wrapped(cacheHandler(createCache(), render), late);
+}
+
+function wrapped(cached, late) {
   return async (...args) => {
     const response = await cached(...args);
     for (const name in late) response.headers.set(name, late[name]);
@@ -103,6 +114,29 @@ test('a Vary that is added late outlasts a background refresh', async () => {
   await read({ 'accept-language': 'en' });
   await until(() => count === 2 && cache.stats().loadsRunning === 0);
   expect([await read({ 'accept-language': 'en' }), await read({ 'accept-language': 'de' })]).toEqual(['en2', 'de3']);
+});
+
+test('a refreshed page goes with its values, also behind middleware that loses the async context', async () => {
+  const clock = new VirtualClock();
+  const cache = createCache({ clock });
+  let [price, count] = [5, 0];
+  const prices = cache.define({ name: 'price', scope: 'public', key: [], ttl: '1h', load: () => price });
+  const connection = new AsyncResource('a session store');
+  const app = express().use((_, __, next) => connection.runInAsyncScope(next), cacheMiddleware(cache));
+  app.get('/', async (_, res) => {
+    res
+      .set('cache-control', 'public, max-age=10, stale-while-revalidate=60')
+      .send(`${await prices.get({})} #${++count}`);
+  });
+  const read = over(await listen(createServer(app)));
+  await read();
+  await clock.advance('11s');
+  await read();
+  await until(() => count === 2 && cache.stats().loadsRunning === 0);
+  expect(await read()).toBe('5 #2');
+  price = 6;
+  await prices.invalidate({});
+  expect(await read()).toBe('6 #3');
 });
 
 test("a visitor never gets another's CSRF token", async () => {

@@ -129,8 +129,8 @@ function byteStream(body: Readable): ReadableStream {
   });
 }
 
-/** What `Cache-Status` adds for a stored response. The caller of `cacheHandler` may yet change one, so it cannot say. */
-export const storedIn = (way: Way) => (way === 'handler' ? '' : '; stored');
+/** What `Cache-Status` adds for a stored response. Whoever gets a `Response` may yet change it, so it cannot say. */
+export const storedIn = (way: Way) => (way === 'handler' || way === 'hono' ? '' : '; stored');
 
 function webServer(handler): Server {
   return createServer(getRequestListener(handler, { overrideGlobalObjects: false }));

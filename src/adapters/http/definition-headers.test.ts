@@ -20,8 +20,9 @@ function setUp(more = {}) {
 
 test('Cache-Control follows the definition, less the time that the value has used', async () => {
   const { clock, items } = setUp({ staleWhileRevalidate: '30s', staleIfError: '1h' });
-  expect(cacheControl(items)).toBe('public, max-age=600, stale-while-revalidate=30, stale-if-error=3600');
-  await items.get({ id: 1 });
+  expect(cacheControl(items, await items.getDetailed({ id: 1 }))).toBe(
+    'public, max-age=600, stale-while-revalidate=30, stale-if-error=3600',
+  );
   await clock.advance('610s');
   expect(cacheControl(items, await items.getDetailed({ id: 1 }))).toBe(
     'public, max-age=0, stale-while-revalidate=20, stale-if-error=3590',
@@ -32,8 +33,14 @@ test.each([
   [{ scope: 'tenant' }, 'private, no-cache'],
   [{ authorize: () => true }, 'private, no-cache'],
   [{ revisions: () => 1 }, 'public, no-cache'],
-])('what other caches cannot check is revalidated: %o', (more, expected) => {
-  expect(cacheControl(setUp(more).items)).toBe(expected);
+])('what other caches cannot check is revalidated: %o', async (more, expected) => {
+  const { items } = setUp(more);
+  const args = 'scope' in more ? { tenant: 'acme', id: 1 } : { id: 1 };
+  expect(cacheControl(items, await items.getDetailed(args))).toBe(expected);
+});
+
+test("without a decision the answer may be an editor's draft, so nothing is shared", () => {
+  expect(cacheControl(setUp().items)).toBe('private, no-cache');
 });
 
 test('a value that its loader declined, or that was invalidated as it loaded, is not for other caches', async () => {

@@ -12,8 +12,8 @@ type Described<A> = Pick<Definition<A, unknown, never>, 'contract' | 'keyHash'>;
 const STILL_VALID = ['too-large', 'not-admitted', 'unsupported-value', 'too-many-tags'];
 
 /**
- * `Cache-Control` for a response made of one answer. Pass the read's decision: only that tells what is left of the
- * value's own freshness, whether the read bypassed the cache, and what the value was built from.
+ * `Cache-Control` for a response made of one answer. Only the read's decision tells what is left of the value's own
+ * freshness, whether the read bypassed the cache, and what the value was built from. Without it nothing is shared.
  *
  * A definition that is scoped, or has `authorize`, gives `private, no-cache`: a browser cannot tell its users apart.
  * A value with `revisions`, its own or nested, gives `no-cache`, since no other cache can ask the authority.
@@ -26,11 +26,11 @@ export function cacheControl<A>(definition: Described<A>, decision?: Partial<Dec
   const { contract, hasRevisions } = new DefinitionHandle(definition, 'cacheControl');
   const { schema, authorize, bypass, ttl } = contract;
   if (decision === undefined ? bypass !== undefined : decision.outcome === 'bypass') return 'private, no-store';
-  if (schema.scope !== 'public' || authorize !== undefined) return 'private, no-cache';
-  if (decision?.notStored && !STILL_VALID.includes(decision.notStored.reason)) return 'no-store';
-  if (hasRevisions || decision?.nestedRevisions || decision?.reason === 'disconnected') return 'public, no-cache';
-  const { staleWhileRevalidate, staleIfError } = decision?.windows ?? contract;
-  const left = decision?.freshForMs ?? ttl;
+  if (decision === undefined || schema.scope !== 'public' || authorize !== undefined) return 'private, no-cache';
+  if (decision.notStored && !STILL_VALID.includes(decision.notStored.reason)) return 'no-store';
+  if (hasRevisions || decision.nestedRevisions || decision.reason === 'disconnected') return 'public, no-cache';
+  const { staleWhileRevalidate, staleIfError } = decision.windows ?? contract;
+  const left = decision.freshForMs ?? ttl;
   const seconds = (ms: number): number => Math.max(0, Math.floor(ms / 1000));
   const windows = Object.entries({ 'stale-while-revalidate': staleWhileRevalidate, 'stale-if-error': staleIfError })
     .map(([name, ms]) => [name, seconds(ms + Math.min(0, left))] as const)

@@ -8,7 +8,9 @@ import { type Body, generated, relayed, tailor, whole } from './rules/answers.js
 import { isTracing } from './rules/credentials.js';
 import { hasNoBody, joinVary, without } from './rules/fields.js';
 import type { Profile } from './rules/profile.js';
+import type { CacheRequest } from './rules/request.js';
 import { ageOf, windowsOf } from './rules/reuse.js';
+import { unmarked } from './rules/scoped-etags.js';
 import { assess, hasValidator, type Refusal, type StoredHead, type StoredResponse } from './rules/storage.js';
 import { asItLeft, holdsNonce } from './rules/surroundings.js';
 import { tagsOf } from './rules/tags.js';
@@ -97,7 +99,7 @@ export class Filler {
     const tags = tagsOf(response.fields);
     if (typeof head === 'string' || tags === undefined) {
       const refusal = typeof head === 'string' ? head : 'tags';
-      const message = relayed(response, { ...status, detail: refusal }, this.profile);
+      const message = relayed(exchange.request, response, { ...status, detail: refusal }, this.profile);
       // The client's validators were replaced on the way, so they are checked here.
       this.deliver(
         caller,
@@ -116,7 +118,7 @@ export class Filler {
     const answer = (body: Body, fate?: CacheStatus): void => {
       const now = this.clock.wallTime();
       const age = confirmed || head.fields.age !== undefined ? ageOf(head, now) : undefined;
-      const full = whole(head, body, age, { ...status, ...fate }, this.profile);
+      const full = whole(exchange.request, head, body, age, { ...status, ...fate }, this.profile);
       isAnswered = true;
       this.deliver(caller, body, tailor(exchange.request, full, this.profile, now));
     };
@@ -171,7 +173,7 @@ export class Filler {
     try {
       const response = await (caller === undefined
         ? refresh?.({ ...UNCONDITIONAL, ...validators }, ctx.signal)
-        : caller.send(validators ?? ownValidators(this.profile), ctx.signal));
+        : caller.send({ ...ownValidators(caller.request, this.profile), ...validators }, ctx.signal));
       if (response === undefined) throw new Error('This origin cannot be asked in the background.');
       if (response.status !== 304 || validated === undefined || confirms(response, validated)) return response;
       // The origin has another representation than the stored one, and has not sent it.
@@ -211,9 +213,9 @@ export class Filler {
   }
 }
 
-/** The client's validators go to the origin as they are, except a date that may come from another user's page. */
-export function ownValidators(profile: Profile): FieldChanges {
-  return profile.conceals ? { 'if-modified-since': undefined } : {};
+/** The client's validators go to the origin as they are, except on a scoped route. */
+export function ownValidators(request: CacheRequest, profile: Profile): FieldChanges {
+  return profile.conceals ? unmarked(request) : {};
 }
 
 function decline(ctx: Context): undefined {

@@ -1,3 +1,4 @@
+import { randomUUID } from 'node:crypto';
 import { PassThrough, pipeline } from 'node:stream';
 import {
   type CacheStatus,
@@ -7,6 +8,7 @@ import {
   type ForwardReason,
   type Freshness,
   INTERNAL,
+  ignore,
   type ReadHooks,
 } from '../../core/port.js';
 import type { Cache, Clock, Detailed, Duration, GetOptions, LoadContext, Scope } from '../../index.js';
@@ -149,6 +151,7 @@ export class ResponseCache {
     if (asked.has('only-if-cached')) {
       return generated(504, 'Gateway Timeout', { 'cache-status': cacheStatus({ detail: 'only-if-cached' }) });
     }
+    if (request.method === 'HEAD' && !this.hitForPass.has(request)) return this.passInTurn(request, origin);
     return this.pass(request, origin, 'miss');
   }
 
@@ -166,7 +169,7 @@ export class ResponseCache {
     let prepared = this.prepared.get(stored);
     if (prepared === undefined || now < prepared.from || now >= prepared.from + 1000) {
       const age = ageOf(stored, now);
-      const message = whole(stored, stored.body, age, hitStatus(stored, age), this.profile);
+      const message = whole(request, stored, stored.body, age, hitStatus(stored, age), this.profile);
       prepared = { from: now - (age % 1000), message: { ...message, transit: this.transit } };
       this.prepared.set(stored, prepared);
     }
@@ -218,7 +221,7 @@ export class ResponseCache {
       exchange.settle(selects(head, request) ? { kind: 'alone' } : { kind: 'other-variant', found: head });
       return;
     }
-    const full = whole(head, body, age, { fwd: exchange.reason, collapsed: true }, this.profile);
+    const full = whole(request, head, body, age, { fwd: exchange.reason, collapsed: true }, this.profile);
     const message = tailor(request, full, this.profile, now);
     if (message.body !== body) discard(body);
     exchange.answer(message);
@@ -246,7 +249,7 @@ export class ResponseCache {
   private standIn(exchange: Exchange, stored: StoredResponse): Message {
     const now = this.clock.wallTime();
     const status = { fwd: 'stale', detail: 'stale-if-error' } as const;
-    const full = whole(stored, stored.body, ageOf(stored, now), status, this.profile);
+    const full = whole(exchange.request, stored, stored.body, ageOf(stored, now), status, this.profile);
     return tailor(exchange.request, full, this.profile, now);
   }
 
@@ -256,7 +259,7 @@ export class ResponseCache {
     exchange.reportFate({});
     if (this.profile.remote && signal?.aborted) exchange.fail(signal.reason);
     // A long poll, perhaps: the next requests should not wait behind one another.
-    const code = (error as { code?: unknown } | undefined)?.code;
+    const code = codeOf(error);
     if (code === 'SAFEHIT_LOAD_TIMEOUT' && !exchange.settled) this.hitForPass.addPath(exchange.request);
     // After a timeout the request's own load goes on unstored, and answers its caller itself.
     if (exchange.load !== undefined) exchange.load.catch((own: unknown) => this.report(exchange, own));
@@ -271,24 +274,49 @@ export class ResponseCache {
     else if (error.response === undefined) exchange.fail(error.cause);
     else
       exchange.answer(
-        relayed(error.response, { fwd: exchange.reason, fwdStatus: error.response.status }, this.profile),
+        relayed(
+          exchange.request,
+          error.response,
+          { fwd: exchange.reason, fwdStatus: error.response.status },
+          this.profile,
+        ),
       );
   }
 
   private async pass(request: CacheRequest, origin: Origin, fwd: ForwardReason): Promise<Message> {
     const sentAt = this.clock.wallTime();
-    const response = await origin.send(ownValidators(this.profile), origin.signal);
+    const response = await origin.send(ownValidators(request, this.profile), origin.signal);
     if (this.hitForPass.has(request) && typeof this.filler.assess({ request }, response, sentAt) !== 'string') {
       this.hitForPass.delete(request);
     }
-    return relayed(response, { fwd }, this.profile);
+    return relayed(request, response, { fwd }, this.profile);
+  }
+
+  /** A miss that can fill nothing still takes its turn at the origin, as a load that no other request can join. */
+  private async passInTurn(request: CacheRequest, origin: Origin): Promise<Message> {
+    let passed: Promise<Message> | undefined;
+    const load = (_: unknown, ctx: LoadContext): Promise<void> => {
+      ctx.noStore({ share: false });
+      passed ??= this.pass(request, origin, 'miss');
+      return passed.then(ignore, ignore);
+    };
+    const context = new Exchange(request, directivesOf(request), origin);
+    const signal = this.profile.remote ? origin.signal : undefined;
+    try {
+      await this.responses.getDetailed(identityOf(request, randomUUID()), { context, signal, [INTERNAL]: { load } });
+    } catch (error) {
+      signal?.throwIfAborted();
+      if (passed === undefined && codeOf(error) === 'SAFEHIT_OVERLOADED') return overloaded();
+    }
+    passed ??= this.pass(request, origin, 'miss');
+    return passed;
   }
 
   /** The response waits for the invalidation, so that its client's next read, in any process, sees the write. */
   private async write(request: CacheRequest, origin: Origin): Promise<Message> {
     let response: OriginResponse;
     try {
-      response = await origin.send({}, origin.signal);
+      response = await origin.send(ownValidators(request, this.profile), origin.signal);
     } catch (error) {
       // The write may have happened all the same.
       await this.invalidate(tagsChangedBy(request, {}));
@@ -300,7 +328,7 @@ export class ResponseCache {
     const confirmed = failed || (await this.invalidate(tags));
     const detail = confirmed ? undefined : 'invalidation-unconfirmed';
     const body = failed || 'content-length' in fields ? response.body : this.invalidatingAtEnd(response.body, tags);
-    return relayed({ ...response, body }, { fwd: 'method', detail }, this.profile);
+    return relayed(request, { ...response, body }, { fwd: 'method', detail }, this.profile);
   }
 
   /** A write that streams its progress may make its change at any time before its end. */
@@ -325,6 +353,10 @@ export class ResponseCache {
 function fateOf({ outcome, value, notStored, coordination }: Detailed<Stored>): CacheStatus {
   if (notStored !== undefined) return { detail: notStored.reason };
   return { stored: outcome === 'miss' && value !== undefined && coordination !== 'none' };
+}
+
+function codeOf(error: unknown): unknown {
+  return (error as { code?: unknown } | undefined)?.code;
 }
 
 function overloaded(): Message {

@@ -1,3 +1,4 @@
+import { AsyncLocalStorage, AsyncResource } from 'node:async_hooks';
 import { IncomingMessage, type Server, ServerResponse } from 'node:http';
 import type { Socket } from 'node:net';
 import { Duplex } from 'node:stream';
@@ -14,11 +15,15 @@ interface Replay {
   readonly owner: object;
   readonly request: CacheRequest;
   readonly changes: FieldChanges;
+  /** The async context of the load, through which the page inherits from what its handler reads. */
+  readonly load: AsyncResource;
   claimed: boolean;
   resolve(response: Promise<OriginResponse>): void;
 }
 
 const replays = new WeakMap<object, Replay>();
+/** Shows whether the load's async context has survived the middleware before the cache. */
+const current = new AsyncLocalStorage<Replay>();
 let underWay = 0;
 
 /**
@@ -45,7 +50,7 @@ export function refresherFor(req: IncomingMessage, request: CacheRequest, owner:
         complete: true,
       });
       copy.push(null);
-      const replay: Replay = { owner, request, changes, claimed: false, resolve };
+      const replay: Replay = { owner, request, changes, load: new AsyncResource('safehit'), claimed: false, resolve };
       replays.set(copy, replay);
       underWay++;
       const res = new ServerResponse(copy);
@@ -58,11 +63,11 @@ export function refresherFor(req: IncomingMessage, request: CacheRequest, owner:
         sink.destroy();
       });
       sink.once('close', () => {
-        underWay--;
+        if (--underWay === 0) current.disable();
         reject(new Error('The refresh ended without a response.'));
       });
       signal.addEventListener('abort', () => sink.destroy());
-      server.emit('request', copy, res);
+      current.run(replay, () => server.emit('request', copy, res));
     });
 }
 
@@ -83,11 +88,15 @@ export function claim(
   if (!same || request.target !== target || replay.claimed) return undefined;
   replay.claimed = true;
   const asked = request.snapshot();
-  const response = run(replay.changes).then((answer): OriginResponse => {
-    // Earlier middleware may set a field in `Vary`, and differently this time.
-    const vary = tokensOf(answer.fields.vary);
-    return selectionOf(vary, asked) === selectionOf(vary, replay.request) ? answer : { ...answer, refusal: 'status' };
-  });
+  // Middleware that goes on from a connection's callback, as some session stores do, has lost it.
+  const start = (): Promise<OriginResponse> => run(replay.changes);
+  const response = (current.getStore() === replay ? start() : replay.load.runInAsyncScope(start)).then(
+    (answer): OriginResponse => {
+      // Earlier middleware may set a field in `Vary`, and differently this time.
+      const vary = tokensOf(answer.fields.vary);
+      return selectionOf(vary, asked) === selectionOf(vary, replay.request) ? answer : { ...answer, refusal: 'status' };
+    },
+  );
   replay.resolve(response);
   return response;
 }

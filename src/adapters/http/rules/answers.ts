@@ -5,6 +5,7 @@ import { type Fields, hasNoBody, type ResponseHead, without } from './fields.js'
 import type { Profile } from './profile.js';
 import { rangeOf } from './ranges.js';
 import { type CacheRequest, Trait } from './request.js';
+import { marked } from './scoped-etags.js';
 import type { StoredHead } from './storage.js';
 import { isHeld } from './validation.js';
 
@@ -26,29 +27,31 @@ const OF_THE_CONTENT = ['content-type', 'content-length', 'content-encoding', 'c
 const FOR_OTHER_CACHES = ['cdn-cache-control', 'surrogate-control', 'expires', 'last-modified'];
 
 /** The fields that the client gets. */
-function outward(fields: Fields, status: CacheStatus, profile: Profile): Fields {
+function outward(request: CacheRequest, fields: Fields, status: CacheStatus, profile: Profile): Fields {
   const sent = profile.conceals ? without(fields, FOR_OTHER_CACHES) : { ...fields };
   if (profile.conceals) {
     sent['cache-control'] = /no-store/i.test(fields['cache-control'] ?? '') ? 'private, no-store' : 'private, no-cache';
+    if (fields.etag !== undefined) sent.etag = marked(fields.etag, request.audience);
   }
   sent['cache-status'] = cacheStatus(status, fields['cache-status']);
   return sent;
 }
 
 /** The origin's response, as it is passed on. */
-export function relayed(response: Message, status: CacheStatus, profile: Profile): Message {
-  return { ...response, fields: outward(response.fields, status, profile) };
+export function relayed(request: CacheRequest, response: Message, status: CacheStatus, profile: Profile): Message {
+  return { ...response, fields: outward(request, response.fields, status, profile) };
 }
 
 /** A storable response, whole. It gets an `Age` unless it comes straight from the origin. */
 export function whole(
+  request: CacheRequest,
   head: StoredHead,
   body: Body,
   age: number | undefined,
   status: CacheStatus,
   profile: Profile,
 ): Message {
-  const fields = outward(head.fields, status, profile);
+  const fields = outward(request, head.fields, status, profile);
   if (age !== undefined) fields.age = String(Math.floor(age / 1000));
   if (body instanceof Uint8Array && !hasNoBody(head.status)) fields['content-length'] = String(body.length);
   return { status: head.status, statusText: head.statusText, fields, cookies: NO_COOKIES, body };

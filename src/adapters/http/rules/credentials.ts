@@ -14,11 +14,15 @@ const HARMLESS = new Set(
   upgrade-insecure-requests user-agent via x-requested-with
   cdn-loop cf-connecting-ip cf-ipcountry cf-ray cf-visitor fastly-client-ip true-client-ip x-amz-cf-id
   x-envoy-attempt-count x-envoy-expected-rq-timeout-ms x-envoy-external-address x-forwarded-for x-real-ip x-scheme
-  x-request-start x-varnish`.split(/\s+/),
+  x-request-start x-varnish
+  alt-used device-memory downlink dpr ect rtt viewport-width
+  cloudfront-forwarded-proto connect-time fastly-ff fastly-ssl fly-client-ip fly-forwarded-port fly-forwarded-proto
+  fly-forwarded-ssl fly-region total-route-time x-azure-clientip x-azure-fdid x-azure-requestchain x-azure-socketip
+  x-envoy-decorator-operation x-original-forwarded-for x-timer`.split(/\s+/),
 );
 const HARMLESS_FAMILY = /^(?::|sec-(?:ch-|fetch-|gpc$|purpose$))/;
 const TRACING =
-  /^(?:(?:x-)?(?:request|correlation|trace|amzn-trace)-id|trace(?:parent|state|response)|b3|x-b3-.*|x-datadog-.*|sentry-trace|x-cloud-trace-context)$/;
+  /^(?:(?:x-)?(?:request|correlation|trace|amzn-trace)-id|trace(?:parent|state|response)|b3|x-b3-.*|x-datadog-.*|sentry-trace|x-cloud-trace-context|newrelic|uber-trace-id|elastic-apm-traceparent|fly-request-id|x-azure-ref|x-arr-log-id|x-vercel-id)$/;
 
 export function isCredential(name: string): boolean {
   return SECRET.test(name) || CALLER.test(name) || CUSTOMER.test(name);

@@ -62,7 +62,7 @@ async function handle(responses: ResponseCache, request: CacheRequest, call: Cal
   const { c } = call;
   const [incoming, outgoing] = [incomingIn(c.env), outgoingIn(c.env)];
   const earlier = earlierFields(c);
-  const departure = call.isFirst ? undefined : new Departure();
+  const departure = new Departure();
   let ran = false;
   const send = async (changes: FieldChanges): Promise<OriginResponse> => {
     ran = true;
@@ -70,12 +70,12 @@ async function handle(responses: ResponseCache, request: CacheRequest, call: Cal
     const streamed = await usesStreamHelper(c, call.next);
     const response = handlersPart(fromResponse(c.res), earlier);
     const refusal = streamed && !('content-length' in response.fields) ? 'unframed' : undefined;
-    return { ...response, refusal, earlier, leaving: departure?.changes };
+    return { ...response, refusal, earlier, leaving: departure.changes };
   };
   const replay = replayOf(incoming, responses);
   if (replay !== undefined) {
     await claim(replay, request, send);
-    if (outgoing !== undefined) departure?.through(outgoing, { fields: {} });
+    if (outgoing !== undefined) departure.through(outgoing, { fields: {} });
     return replace(c, new Response());
   }
   const origin: Origin = {
@@ -88,9 +88,21 @@ async function handle(responses: ResponseCache, request: CacheRequest, call: Cal
   const own = without(earlier, Object.keys(earlier).filter(governsCaching));
   const message = { ...answer, fields: { ...own, ...answer.fields } };
   const [body, init] = partsOf(message);
-  if (departure === undefined || request.method !== 'GET') return replace(c, new Response(body, init));
+  if (request.method !== 'GET') return replace(c, new Response(body, init));
+  if (outgoing === undefined && !call.isFirst) {
+    return replace(
+      c,
+      new Response(
+        departure.withBody(body, message, () => c.res, call.clock),
+        init,
+      ),
+    );
+  }
+  // Even the first middleware has code around it: a server that mounts the app, or a wrapper of its `fetch`.
+  const response = new Response(body, init);
   if (outgoing !== undefined) departure.through(outgoing, message);
-  return replace(c, new Response(outgoing ? body : departure.withBody(body, message, () => c.res, call.clock), init));
+  else departure.soonAs(response, message);
+  return replace(c, response);
 }
 
 /**

@@ -52,9 +52,9 @@ export function outgoingIn(env: unknown): ServerResponse | undefined {
 /** What the handler gets: `raw` as the cache saw it, with the cache's own changes. `signal` makes it a new GET. */
 export function rewritten(raw: Request, seen: CacheRequest, own: FieldChanges, signal?: AbortSignal): Request {
   const { method, headers } = raw;
-  if (method !== 'GET' && method !== 'HEAD') return raw;
-  const url = seen.policy?.target(raw.url.split('#', 1)[0]) ?? raw.url;
-  const changes = { ...editsOf(seen), ...own };
+  const isRead = method === 'GET' || method === 'HEAD';
+  const url = isRead && seen.policy ? seen.policy.target(raw.url.split('#', 1)[0]) : raw.url;
+  const changes = isRead ? { ...editsOf(seen), ...own } : own;
   const same = Object.entries(changes).every(([name, value]) => (headers.get(name) ?? undefined) === value);
   if (same && url === raw.url && signal === undefined) return raw;
   // From its parts: a server's lightweight Request is not always one that the constructor can copy.
@@ -62,6 +62,7 @@ export function rewritten(raw: Request, seen: CacheRequest, own: FieldChanges, s
     method: signal ? 'GET' : method,
     headers: changed(headers, changes),
     signal: signal ?? raw.signal,
+    ...(!isRead && !raw.bodyUsed && { body: raw.body, duplex: 'half' }),
   });
 }
 
