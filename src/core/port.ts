@@ -81,5 +81,6 @@ export type {
   Served,
 } from './options/definition-options.js';
 export { POLICIES } from './policy/policies.js';
+export { currentLoads, LoadScope } from './scope.js';
 export type { SharedTier, TierHost } from './tier.js';
 export { TrackedCache } from './tracking.js';

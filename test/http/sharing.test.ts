@@ -191,6 +191,13 @@ test('the fields by which services and gateways name a caller are credentials, a
   expect(shared).toEqual(browsers);
 });
 
+test('the fields that balancers and tracers add for everybody do not stop sharing', async () => {
+  const { ask } = await start('node', (_, count) => ({ headers: { 'cache-control': 'max-age=60' }, body: `${count}` }));
+  const names =
+    'alt-used x-original-forwarded-for fly-request-id connect-time x-azure-ref x-timer newrelic uber-trace-id';
+  for (const name of names.split(' ')) expect((await ask('/', { [name]: name })).text, name).toBe('1');
+});
+
 test.each(MIDDLEWARE)('middleware guesses no lifetime: %s', async (way) => {
   const { ask } = await start(way, (_, count) => ({
     headers: { 'last-modified': 'Mon, 01 Jan 2029 00:00:00 GMT' },

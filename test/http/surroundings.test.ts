@@ -13,6 +13,7 @@ import helmet from 'helmet';
 import { Hono } from 'hono';
 import { compress } from 'hono/compress';
 import { setCookie } from 'hono/cookie';
+import { etag } from 'hono/etag';
 import { NONCE, secureHeaders } from 'hono/secure-headers';
 import { stream, streamText } from 'hono/streaming';
 import { describe, expect, test } from 'vitest';
@@ -49,18 +50,23 @@ const LATE = {
   },
   'Hono on Node': async (late, page) => over(await serve(honoWith(late, page).fetch)),
   'Hono elsewhere': async (late, page) => direct(honoWith(late, page).fetch),
+  'Hono elsewhere, behind etag': async (late, page) => direct(honoWith(late, page, etag()).fetch),
   'around Hono on Node': async (late, page) => over(await serve(wrapped(honoAlone(page), late))),
   'around Hono elsewhere': async (late, page) => direct(wrapped(honoAlone(page), late)),
   'cacheHandler on Node': async (late, page) => over(await serve(handlerWith(late, page))),
   'cacheHandler elsewhere': async (late, page) => direct(handlerWith(late, page)),
 };
 
-function honoWith(late, page) {
-  const app = new Hono().use(async (c, next) => {
-    await next();
-    await new Promise((resolve) => setTimeout(resolve, 5));
-    for (const name in late) c.header(name, late[name]);
-  }, honoCache(createCache()));
+function honoWith(late, page, ...between) {
+  const app = new Hono().use(
+    async (c, next) => {
+      await next();
+      await new Promise((resolve) => setTimeout(resolve, 20));
+      for (const name in late) c.header(name, late[name]);
+    },
+    ...between,
+    honoCache(createCache()),
+  );
   return app.get('/', (c) => c.text(page(c.req.header('accept-language')), 200, SHARED));
 }
 
@@ -116,26 +122,48 @@ test('a Vary that is added late outlasts a background refresh', async () => {
   expect([await read({ 'accept-language': 'en' }), await read({ 'accept-language': 'de' })]).toEqual(['en2', 'de3']);
 });
 
-test('a refreshed page goes with its values, also behind middleware that loses the async context', async () => {
+const connection = new AsyncResource('a session store');
+const REFRESHED = { 'cache-control': 'public, max-age=10, stale-while-revalidate=60' };
+const expressAfter = (before, cache, page) =>
+  listen(
+    createServer(
+      express().use(before, cacheMiddleware(cache), async (_, res) => res.set(REFRESHED).send(await page())),
+    ),
+  );
+const REFRESHERS = {
+  'behind middleware that loses the async context': (cache, page) =>
+    expressAfter((_, __, next) => setImmediate(() => connection.runInAsyncScope(next)), cache, page),
+  'behind middleware that reads a session'(cache, page) {
+    const sessions = cache.define({ name: 'session', scope: 'principal', key: [], ttl: '1h', load: () => 'ann' });
+    const who = { tenant: 'acme', principal: 'ann' };
+    return expressAfter((_, __, next) => void sessions.get(who).then(() => next()), cache, page);
+  },
+  'as it streams'(cache, page) {
+    const start = async (controller) => {
+      await new Promise((resolve) => setTimeout(resolve, 20));
+      controller.enqueue(Buffer.from(await page()));
+      controller.close();
+    };
+    const render = () => new Response(new ReadableStream({ start }), { headers: REFRESHED });
+    return serve(new Hono().get('/', honoCache(cache), render).fetch);
+  },
+};
+
+test.each(Object.entries(REFRESHERS))('a refreshed page inherits from its handler alone, %s', async (_, build) => {
   const clock = new VirtualClock();
   const cache = createCache({ clock });
   let [price, count] = [5, 0];
-  const prices = cache.define({ name: 'price', scope: 'public', key: [], ttl: '1h', load: () => price });
-  const connection = new AsyncResource('a session store');
-  const app = express().use((_, __, next) => connection.runInAsyncScope(next), cacheMiddleware(cache));
-  app.get('/', async (_, res) => {
-    res
-      .set('cache-control', 'public, max-age=10, stale-while-revalidate=60')
-      .send(`${await prices.get({})} #${++count}`);
-  });
-  const read = over(await listen(createServer(app)));
+  const terms = { ttl: '1h', staleWhileRevalidate: '1h' };
+  const prices = cache.define({ ...terms, name: 'price', scope: 'public', key: ['id'], load: () => price });
+  const read = over(await build(cache, async () => `${await prices.get({ id: ++count })} #${count}`));
   await read();
+  await until(() => cache.stats().loadsRunning === 0);
   await clock.advance('11s');
-  await read();
+  expect(await read()).toBe('5 #1');
   await until(() => count === 2 && cache.stats().loadsRunning === 0);
   expect(await read()).toBe('5 #2');
   price = 6;
-  await prices.invalidate({});
+  await prices.invalidate({ id: 2 });
   expect(await read()).toBe('6 #3');
 });
 

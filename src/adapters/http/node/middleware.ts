@@ -1,5 +1,4 @@
 import type { IncomingMessage, ServerResponse } from 'node:http';
-import { finished, Readable } from 'node:stream';
 import type { Cache } from '../../../index.js';
 import { type MiddlewareOptions, openRoute, PUBLIC } from '../options.js';
 import type { Origin, OriginResponse } from '../origin.js';
@@ -127,9 +126,7 @@ function handle(
   if (replay !== undefined) {
     // Nobody reads a replay's response, but ending it lets the framework finish the request.
     const end = (): void => answer(generated(200, 'OK', {}));
-    const refreshed = claim(replay, request, run);
-    refreshed?.then(({ body }) => (body instanceof Readable ? finished(body, end) : end())).catch(breakOff);
-    if (refreshed === undefined) end();
+    claim(replay, request, run).then(end).catch(breakOff);
     return;
   }
   const origin: Origin = { send: run, refresh: refresherFor(req, request, responses), signal: undefined };

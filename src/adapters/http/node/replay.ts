@@ -1,8 +1,10 @@
-import { AsyncLocalStorage, AsyncResource } from 'node:async_hooks';
 import { IncomingMessage, type Server, ServerResponse } from 'node:http';
 import type { Socket } from 'node:net';
-import { Duplex } from 'node:stream';
+import { Duplex, finished } from 'node:stream';
 import type { TLSSocket } from 'node:tls';
+import { currentLoads, LoadScope } from '../../../core/port.js';
+import { untracked } from '../../../index.js';
+import { toReadable } from '../body.js';
 import type { Origin, OriginResponse } from '../origin.js';
 import { NO_BYTES, NO_COOKIES } from '../rules/answers.js';
 import { tokensOf } from '../rules/fields.js';
@@ -15,15 +17,13 @@ interface Replay {
   readonly owner: object;
   readonly request: CacheRequest;
   readonly changes: FieldChanges;
-  /** The async context of the load, through which the page inherits from what its handler reads. */
-  readonly load: AsyncResource;
+  /** The page inherits from what its handler reads, and only that, whatever earlier middleware does to the async context. */
+  readonly scope: LoadScope;
   claimed: boolean;
   resolve(response: Promise<OriginResponse>): void;
 }
 
 const replays = new WeakMap<object, Replay>();
-/** Shows whether the load's async context has survived the middleware before the cache. */
-const current = new AsyncLocalStorage<Replay>();
 let underWay = 0;
 
 /**
@@ -50,7 +50,8 @@ export function refresherFor(req: IncomingMessage, request: CacheRequest, owner:
         complete: true,
       });
       copy.push(null);
-      const replay: Replay = { owner, request, changes, load: new AsyncResource('safehit'), claimed: false, resolve };
+      const scope = new LoadScope(currentLoads());
+      const replay: Replay = { owner, request, changes, scope, claimed: false, resolve };
       replays.set(copy, replay);
       underWay++;
       const res = new ServerResponse(copy);
@@ -63,11 +64,12 @@ export function refresherFor(req: IncomingMessage, request: CacheRequest, owner:
         sink.destroy();
       });
       sink.once('close', () => {
-        if (--underWay === 0) current.disable();
+        underWay--;
+        scope.close();
         reject(new Error('The refresh ended without a response.'));
       });
       signal.addEventListener('abort', () => sink.destroy());
-      current.run(replay, () => server.emit('request', copy, res));
+      untracked(() => server.emit('request', copy, res));
     });
 }
 
@@ -77,28 +79,31 @@ export function replayOf(req: object | undefined, owner: object): Replay | undef
   return replay?.owner === owner ? replay : undefined;
 }
 
-/** Runs the handler for a replay, unless authentication now takes it for someone else's, or it is for another URL. */
-export function claim(
+/**
+ * Runs the handler for a replay, unless authentication now takes it for someone else's, or it is for another URL.
+ * Resolves when the body has ended, since until then the handler may read more values.
+ */
+export async function claim(
   replay: Replay,
   request: CacheRequest,
   run: (changes: FieldChanges) => Promise<OriginResponse>,
-): Promise<OriginResponse> | undefined {
+): Promise<void> {
   const { audience, target } = replay.request;
   const same = request.audience.tenant === audience.tenant && request.audience.principal === audience.principal;
-  if (!same || request.target !== target || replay.claimed) return undefined;
+  if (!same || request.target !== target || replay.claimed) return;
   replay.claimed = true;
   const asked = request.snapshot();
-  // Middleware that goes on from a connection's callback, as some session stores do, has lost it.
-  const start = (): Promise<OriginResponse> => run(replay.changes);
-  const response = (current.getStore() === replay ? start() : replay.load.runInAsyncScope(start)).then(
-    (answer): OriginResponse => {
-      // Earlier middleware may set a field in `Vary`, and differently this time.
-      const vary = tokensOf(answer.fields.vary);
-      return selectionOf(vary, asked) === selectionOf(vary, replay.request) ? answer : { ...answer, refusal: 'status' };
-    },
-  );
+  const response = replay.scope.run(run, replay.changes).then((written) => {
+    const answer = { ...written, body: written.body instanceof Uint8Array ? written.body : toReadable(written.body) };
+    // Earlier middleware may set a field in `Vary`, and differently this time.
+    const vary = tokensOf(answer.fields.vary);
+    return selectionOf(vary, asked) === selectionOf(vary, replay.request)
+      ? answer
+      : { ...answer, refusal: 'status' as const };
+  });
   replay.resolve(response);
-  return response;
+  const { body } = await response;
+  if (!(body instanceof Uint8Array)) await new Promise((resolve) => finished(body, resolve));
 }
 
 interface HeaderReader {

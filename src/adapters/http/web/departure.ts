@@ -9,6 +9,7 @@ type Sent = Pick<ResponseHead, 'fields'>;
 
 /** Waiters are not kept longer than this for a response that nobody reads. */
 const UNREAD_MS = 1000;
+const POLL_MS = 5;
 
 /** Finds out what the code around the cache does to a `Response` before its client gets it. */
 export class Departure {
@@ -59,7 +60,7 @@ export class Departure {
           const { done, value } = await reader.read();
           if (!done) return controller.enqueue(value);
           controller.close();
-          void nextTurn().then(() => this.soonAs(current(), sent));
+          void nextTurn().then(() => this.onceRead(current, sent, clock, UNREAD_MS));
         },
         cancel: (reason) => {
           this.settle(undefined);
@@ -68,5 +69,13 @@ export class Departure {
       },
       { highWaterMark: 0 },
     );
+  }
+
+  /** Middleware such as `etag` reads the body too, but leaves an unread response for the middleware further out. */
+  private onceRead(current: () => Response, sent: Sent, clock: Clock, leftMs: number): void {
+    const response = current();
+    if (response.bodyUsed) this.soonAs(response, sent);
+    else if (response.body === null || leftMs <= 0) this.settle(undefined);
+    else clock.after(POLL_MS, () => this.onceRead(current, sent, clock, leftMs - POLL_MS));
   }
 }
