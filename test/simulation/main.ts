@@ -32,7 +32,7 @@ for (let seed = first; seed < first + count; seed++) {
   for (const [name, figure] of Object.entries(world.totals)) totals[name] = (totals[name] ?? 0) + figure;
   if ((seed - first + 1) % 5000 === 0) console.log(`${seed - first + 1} seeds`);
 }
-const { reads, memoryHits, redisHits, confirmed, takeovers, replays, rests } = totals;
+const { reads, memoryHits, redisHits, confirmed, takeovers, replays, rests, labelled } = totals;
 console.log(
-  `${count} seeds passed: ${reads} answers (${memoryHits} from memory, ${redisHits} from the store), ${confirmed} confirmed invalidations, ${takeovers} takeovers, ${replays} repeated answers, ${rests} rests.`,
+  `${count} seeds passed: ${reads} answers (${memoryHits} from memory, ${redisHits} from the store), ${confirmed} confirmed invalidations, ${takeovers} takeovers, ${replays} repeated answers, ${rests} rests, ${labelled} old answers within their label.`,
 );

@@ -1,6 +1,8 @@
 // Each takes one guard out, from outside, and returns a function that puts it back.
 
+import { Entries } from '../../dist/esm/core/entries.js';
 import { Load } from '../../dist/esm/core/load/load.js';
+import { Memory } from '../../dist/esm/core/memory/memory.js';
 import { EpochWatch } from '../../dist/esm/fleet/epoch-watch.js';
 import { FillContender } from '../../dist/esm/fleet/fill-contender.js';
 import { FillLeases } from '../../dist/esm/fleet/fill-leases.js';
@@ -45,6 +47,29 @@ export const MUTANTS = {
     );
     return () => restore() && Reflect.deleteProperty(Load.prototype, 'position');
   },
+
+  /** A disconnected entry is served past its bound. */
+  'disconnected-bound': () =>
+    replace(
+      Entries,
+      'disconnection',
+      (disconnection) =>
+        function (entry, lease, graceMs) {
+          return disconnection.call(this, entry, lease, 10 * graceMs);
+        },
+    ),
+
+  /** A new epoch's lease covers older entries. */
+  'epoch-label': () =>
+    replace(
+      Memory,
+      'carriedOver',
+      (carriedOver) =>
+        function (slot) {
+          const entry = carriedOver.call(this, slot);
+          return entry && { ...entry, disconnected: { since: entry.disconnected.since, until: Infinity } };
+        },
+    ),
 
   /** Any token may store. */
   fence: () => replace(SimulatedServer, 'holds', () => () => true),

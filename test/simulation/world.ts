@@ -17,12 +17,21 @@ export class World {
   readonly faults;
   readonly history: string[] = [];
   readonly violations: string[] = [];
-  readonly totals = { reads: 0, memoryHits: 0, redisHits: 0, confirmed: 0, takeovers: 0, replays: 0, rests: 0 };
+  readonly totals = {
+    reads: 0,
+    memoryHits: 0,
+    redisHits: 0,
+    confirmed: 0,
+    takeovers: 0,
+    replays: 0,
+    rests: 0,
+    labelled: 0,
+  };
   primary;
   private snapshot;
   private readonly nodes = [];
   /** Each row's version in the database, and the highest whose hard invalidation has been confirmed. */
-  private readonly rows = [0, 1, 2].map((id) => ({ id, version: 0, confirmed: 0 }));
+  private readonly rows = [0, 1, 2].map((id) => ({ id, version: 0, confirmed: 0, confirmations: [] }));
   private readonly unfinished = new Set();
   private originDownUntil = 0;
   /** The version that the origin answered under each idempotency key. */
@@ -114,7 +123,9 @@ export class World {
   private start(index) {
     const process = new Process(this, 0.95 + 0.1 * this.clock.random(), 1e6 * this.clock.random());
     const memory = !this.chance(0.15);
+    const serveDisconnected = this.pick([0, 0, 0, 0, 700, 4000]);
     const cache = createCache({
+      serveDisconnected,
       clock: process,
       store: simulatedStore(process),
       memory,
@@ -144,7 +155,7 @@ export class World {
       key: ['id'],
       load: (args, ctx) => ctx.get(rows, { ...args, ...extra }),
     });
-    return { name: `p${index}${memory ? '' : '(no memory)'}`, process, cache, rows, pages, extra };
+    return { name: `p${index}${memory ? '' : '(no memory)'}`, process, cache, rows, pages, extra, serveDisconnected };
   }
 
   private load(process, id, ctx) {
@@ -177,11 +188,17 @@ export class World {
     const what = `${node.name} reads ${nested ? 'page' : 'row'} ${row.id}`;
     const { id, confirmed } = row;
     const beganAt = this.clock.now();
-    const judge = ({ value, outcome, layer }) => {
+    const earlier = [...row.confirmations];
+    const judge = ({ value, outcome, layer, disconnectedMs }) => {
       this.note(`${what}: version ${value.version}, ${outcome} from ${layer}`);
       this.totals.reads++;
       if (layer !== 'origin') this.totals[`${layer}Hits`]++;
-      if (value.id !== id || value.version < confirmed)
+      const missed = earlier.filter(({ version }) => version > value.version);
+      // Only drift can stretch the bound, and a process always knows of its own invalidations.
+      const behindMs = 1.06 * Math.min(node.serveDisconnected, disconnectedMs);
+      const isExcused = missed.every(({ at, by }) => by !== node && beganAt - at <= behindMs);
+      if (missed.length > 0 && isExcused) this.totals.labelled++;
+      if (value.id !== id || !isExcused)
         this.violate(`${what} got version ${value.version} after ${confirmed} was confirmed`);
       const window = { 'stale-while-revalidate': REVALIDATE, 'stale-if-error': IF_ERROR }[outcome] ?? 0;
       if (beganAt - value.loadedAt > withSlack(TTL + window))
@@ -211,6 +228,7 @@ export class World {
       if (soft) return;
       this.totals.confirmed++;
       row.confirmed = Math.max(row.confirmed, version);
+      row.confirmations.push({ version, at: this.clock.now(), by: node });
       // The moment after a confirmation is when a fault would show.
       for (const reader of this.nodes) if (this.chance(0.6)) reader.process.run(0, () => this.read(reader, row));
     };
