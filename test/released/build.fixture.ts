@@ -22,7 +22,9 @@ export async function buildRelease(): Promise<Build & { remove(): void }> {
   execFileSync('git', ['archive', '--output', archive, COMMIT, 'src', 'tsconfig.json']);
   execFileSync('tar', ['-xf', archive, '-C', folder]);
   symlinkSync(resolve('node_modules'), join(folder, 'node_modules'));
-  const contents = "export * from './src/index.js'; export * from './src/redis/index.js';";
+  const contents = ['index', 'redis/index', 'http/proxy/server']
+    .map((file) => `export * from './src/${file}.js';`)
+    .join('');
   const outfile = join(folder, 'release.cjs');
   await build({
     stdin: { contents, resolveDir: folder },

@@ -79,7 +79,11 @@ const PER_DEFINITION: readonly Metric<DefinitionStats>[] = [
 const PER_CACHE: readonly Metric<CacheStats>[] = [
   counter('invalidations', 'Invalidations made in this process.', (stats) => stats.invalidations),
   gauge('tenants', 'Tenants known to this process.', (stats) => stats.tenants),
-  gauge('store.connected', '1 while Redis answers.', ({ store }) => store && Number(store.state === 'connected')),
+  gauge(
+    'store.connected',
+    '1 while all of the store works.',
+    ({ store }) => store && Number(store.state === 'connected'),
+  ),
   gauge('lease.held', '1 while memory may be served.', ({ store }) =>
     store?.leaseHeld === undefined ? undefined : Number(store.leaseHeld),
   ),

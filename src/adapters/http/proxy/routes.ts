@@ -18,6 +18,8 @@ export interface RouteSettings {
   readonly rules?: readonly Rule[];
 }
 
+type Service = RouteSettings & { readonly origin: URL };
+
 /** A rule with all that it inherits. */
 export class Route implements PathRule {
   readonly path: string;
@@ -29,11 +31,14 @@ export class Route implements PathRule {
    */
   private readonly scheme: string;
 
-  constructor(rule: Rule, { name, trustProxy }: RouteSettings) {
+  constructor(rule: Rule, { name, origin, trustProxy }: Service) {
     this.path = rule.path;
     this.bypass = rule.bypass ?? false;
     this.policy = this.bypass ? undefined : policyOf(rule, `The rule for ${rule.path}`);
-    this.scheme = `http+${digest(JSON.stringify([name, trustProxy, POLICY_OPTIONS.map((option) => rule[option])]))}`;
+    const settings = [name, trustProxy, POLICY_OPTIONS.map((option) => rule[option])];
+    // Release 0.1 knew a service by its origin alone, and had no rules.
+    const isAsReleased = name === origin.origin && !trustProxy && this.policy === undefined;
+    this.scheme = isAsReleased ? 'http' : `http+${digest(JSON.stringify(settings))}`;
   }
 
   /** The request as the cache and the origin both see it. */
@@ -49,7 +54,7 @@ export class Routes {
   private readonly paths: PathRules<Route>;
   private readonly otherwise: Route;
 
-  constructor(settings: RouteSettings) {
+  constructor(settings: Service) {
     const { rules = [] } = settings;
     this.trustProxy = settings.trustProxy;
     this.paths = new PathRules(withInherited(rules).map((rule) => new Route(rule, settings)));
