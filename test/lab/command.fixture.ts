@@ -18,7 +18,7 @@ export function lab(args: readonly string[], content?: string | Buffer | object)
   const all = [
     resolve('dist/esm/tools/cli/main.js'),
     'lab',
-    ...(content === undefined ? [] : ['--manifest', 'm.json']),
+    ...(content === undefined || args.includes('--manifest') ? [] : ['--manifest', 'm.json']),
     ...args,
   ];
   const { status, stdout, stderr } = spawnSync(process.execPath, all, { cwd, encoding: 'utf8' });

@@ -37,7 +37,8 @@ test.each([
   [['--request', 'gone'], manifest(), 'the manifest has no request "gone"'],
   [['--html', 'm.json'], manifest(), 'it is also an input'],
 ])('bad input %# gets its cause, no stack and no report', (args, content, message) => {
-  const { status, stderr, files } = lab([...REPORTS, ...args], content);
+  const reports = args[0] === '--html' ? REPORTS.slice(0, -2) : REPORTS;
+  const { status, stderr, files } = lab([...reports, ...args], content);
   expect(stderr).toMatch(message);
   expect(stderr).not.toMatch(/^\s+at /m);
   expect({ status, files }).toEqual({ status: 1, files: ['m.json'] });
