@@ -1,10 +1,11 @@
+import { connect } from 'node:net';
 import { Redis } from 'ioredis';
 import { createSentinel } from 'redis';
 import { describe, expect, type TestContext, test } from 'vitest';
 import { type RedisServer, until } from '../servers/redis.js';
 import { type SentinelGroup, startReplicated, startSentinel } from '../servers/redis-fleets.js';
 import { startRelay } from '../servers/redis-relay.js';
-import { createNode, DOC, logKey, type Node, Origin } from './fleet.fixture.js';
+import { createNode, DOC, logKey, type Node, Origin, startFleet } from './fleet.fixture.js';
 
 /** A primary and its only replica behind one address. */
 async function startEndpoint(context: TestContext, store: object = {}) {
@@ -70,6 +71,27 @@ describe.concurrent('behind one endpoint', () => {
     await refusal(join()).toThrow('may have been deposed');
   });
 
+  test('the promoted replica goes on alone after a change of secret', async (context) => {
+    const { replica, join, promote } = await startEndpoint(context);
+    await join().warm();
+    await promote(replica);
+    const before = join({ url: replica.url });
+    await before.warm();
+    await before.cache.close();
+    await replica.command('HSET', logKey('state'), 'time', `${Date.now() - 10_000}`);
+    await join({ url: replica.url, secret: 'sixteen characters' }).warm();
+  });
+
+  test('a replica that had another beside it does not go on alone, whatever was declared', async (context) => {
+    const servers = await startReplicated(2);
+    context.onTestFinished(async () => void (await Promise.all(servers.map((server) => server.stop()))));
+    const join = ({ url }: RedisServer) => createNode(context, new Origin(), { store: { url, replicas: 1 } });
+    await join(servers[0]).warm();
+    await until('the log to reach the replica', () => servers[1].command('HEXISTS', logKey('state'), 'witness'));
+    await servers[1].command('REPLICAOF', 'NO', 'ONE');
+    await refusal(join(servers[1])).toThrow('may have been deposed');
+  });
+
   test('a flush does not make the fleet forget the replica', async (context) => {
     const { primary, replica, join } = await startEndpoint(context);
     await join().warm();
@@ -122,6 +144,30 @@ describe.concurrent('behind one endpoint', () => {
     await primary.command('HSET', logKey('state'), 'witness', `replicas - ${Date.now() - 10_000}`);
     await trusting.warm();
     expect(await primary.command('HGET', logKey('state'), 'epoch')).not.toBe(epoch);
+  });
+});
+
+describe.concurrent('a single server', () => {
+  test('does not take a backup tool for a replica', async (context) => {
+    const { redis, origin, join } = await startFleet(context, { config: ['repl-diskless-sync no'] });
+    const node = await join();
+    // As `redis-cli --replica` does it.
+    const tool = connect(redis.port, '127.0.0.1').resume();
+    context.onTestFinished(() => void tool.destroy());
+    tool.on('error', () => {}).write('SYNC\r\n');
+    await until('the tool', async () => (await redis.command<string>('INFO', 'replication')).includes('state=online'));
+    expect(await node.docs.invalidate(DOC)).toMatchObject({ confirmed: true });
+    tool.destroy();
+    await expectSafe(origin, node);
+  });
+
+  test('does not wait for a replica that only version 0.1.0 saw, long ago', async (context) => {
+    const { redis, origin, join } = await startFleet(context);
+    await (await join()).cache.close();
+    await redis.command('HDEL', logKey('state'), 'witness', 'server');
+    await redis.command('HSET', logKey('state'), 'replicas', '1');
+    const node = createNode(context, origin, { store: { url: redis.url } });
+    expect(await node.docs.invalidate(DOC)).toMatchObject({ confirmed: true });
   });
 });
 

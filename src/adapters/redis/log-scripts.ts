@@ -33,7 +33,10 @@ if not replid then return unsupported('INFO shows no master_replid') end
 if not string.find(info, 'role:master', 1, true) then
   return redis.error_reply('READONLY This server is a replica, and safehit needs the primary.')
 end
-local _, online = string.gsub(info, 'state=online', '')
+-- A backup tool follows like a replica, but names no port and acknowledges nothing.
+local _, following = string.gsub(info, 'state=online', '')
+local _, tools = string.gsub(info, ',port=0,state=online,offset=0,', '')
+local online = following - tools
 local clock = redis.call('TIME')
 local now = clock[1] * 1000 + math.floor(clock[2] / 1000)
 
@@ -67,7 +70,12 @@ local function quorum(kind, declared, seen)
 end
 
 local storedReplicas = tonumber(replicas) or 0
+-- Version 0.1.0 counted replicas that it never waited for. With no backlog, none has been here for a long while.
+if not witness and kind == 'replicas' and infoField('replication', 'repl_backlog_active') == '0' then
+  storedReplicas = 0
+end
 replicas = math.max(storedReplicas, online, tonumber(seen))
+local newWitness = false
 local theirKind, theirDeclared, witnessedAt = string.match(witness or '', '(%S+) (%S+) (%d+)')
 if witness then
   local theirs, ours = quorum(theirKind, theirDeclared, replicas), quorum(kind, declared, replicas)
@@ -76,7 +84,8 @@ if witness then
       theirs .. ', where this process has ' .. ours .. '. Give every process the same replicas, endpointLag and ' ..
       'kind of client, or choose another namespace.')
   end
-  takesOver = takesOver or theirs ~= ours
+  newWitness = theirs ~= ours
+  takesOver = takesOver or newWitness
 end
 if tonumber(declared) then replicas = math.max(tonumber(declared), online) end
 `;
@@ -92,11 +101,11 @@ end
 
 local runId = (alone or writtenUnder ~= replid or not server) and infoField('server', 'run_id') or server
 if writtenUnder ~= replid and writtenUnder == infoField('replication', 'master_replid2')
-  and witness and quorum(theirKind, theirDeclared, storedReplicas) == 'replicas=1'
+  and witness and storedReplicas == 1 and quorum(theirKind, theirDeclared, storedReplicas) == 'replicas=1'
   and not alone and server and server ~= runId and wasReplica() then
   alone = runId
 end
-local promoted = alone and alone == runId and online == 0 and not takesOver
+local promoted = alone and alone == runId and online == 0 and not newWitness
 `;
 
 /**
