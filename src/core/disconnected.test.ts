@@ -1,7 +1,7 @@
 // `serveDisconnected`, on the real protocol and a simulated server that can go away and come back empty.
 import fc from 'fast-check';
 import { describe, expect, test } from 'vitest';
-import { createCache } from '../index.js';
+import { createCache, untracked } from '../index.js';
 import { VirtualClock } from '../testing/index.js';
 import { SimulatedServer } from '../tools/simulation/server.js';
 import { simulatedStore } from '../tools/simulation/store.js';
@@ -27,12 +27,19 @@ async function fleet(options = { serveDisconnected: BOUND }, definition = {}) {
   const rows = new Map();
   const loads = [];
   const join = (to, more) => {
-    const cache = createCache({ clock, store: simulatedStore(to), ...more });
+    let host;
+    const store = {
+      connect(own) {
+        host = own;
+        return simulatedStore(to).connect(own);
+      },
+    };
+    const cache = createCache({ clock, store, ...more });
     const define = (own) => cache.define({ scope: 'public', key: ['id'], ttl: '1h', ...own });
     const load = ({ id }, ctx) => loads.push({ id, at: clock.now(), previous: ctx.previous }) && (rows.get(id) ?? 0);
     const docs = define({ name: 'doc', load, ...definition });
     const pages = define({ name: 'page', load: (args, ctx) => ctx.get(docs, args) });
-    return { cache, define, docs, pages };
+    return { cache, host, define, docs, pages };
   };
   const reader = join(wire, options);
   const writer = join(server, {});
@@ -99,6 +106,16 @@ describe('while the log is out of reach', () => {
     expect([await read(1), await read(2)]).toMatchObject([{ reason: 'within-ttl' }, { value: 1, outcome: 'miss' }]);
   });
 
+  test('what is filled from a lagging origin is behind by that lag too', async () => {
+    const { read, cut, clock, docs } = await fleet(undefined, { originLag: '10s' });
+    await cut();
+    await clock.advance('1m');
+    await read();
+    expect((await docs.explain({ id: 1 })).disconnectedMs).toBeGreaterThanOrEqual(10_000);
+    clock.jump(BOUND - 10_000);
+    expect(docs.getIfFresh({ id: 1 })).toBeUndefined();
+  });
+
   test('an invalidation of its own, revisions and authorize still count', async () => {
     const authority = { revision: 1, allows: true };
     const definition = { revisions: () => authority.revision, authorize: () => authority.allows };
@@ -111,6 +128,14 @@ describe('while the log is out of reach', () => {
     expect((await read()).reason).toBe('revision-changed');
     authority.allows = false;
     await expect(read()).rejects.toMatchObject({ code: 'SAFEHIT_FORBIDDEN' });
+  });
+
+  test("an adapter's quick look finds nothing, so that its full read can label the answer and refresh it", async () => {
+    const { read, cut, define } = await fleet();
+    const calls = define({ name: 'call', load: () => 0, [INTERNAL]: { transparent: true } });
+    await read(1, calls);
+    await cut();
+    expect([calls.getIfFresh({ id: 1 }), (await read(1, calls)).reason]).toEqual([undefined, 'disconnected']);
   });
 
   test('a definition can opt out, and a closed cache serves nothing', async () => {
@@ -171,6 +196,20 @@ describe('after a new epoch', () => {
     expect(docs.getIfFresh({ id: 1 })).toBeUndefined();
   });
 
+  test('a member that rests serves no old entry, nor goes back to one afterwards', async () => {
+    const { read, write, server, clock, docs, link, host } = await fleet();
+    await read();
+    server.evictLog();
+    await clock.advance('3s');
+    link.isUp = false;
+    host.trustUntil(-Infinity);
+    host.useMemory(false);
+    await write();
+    expect((await read()).value).toBe(1);
+    host.useMemory(true);
+    expect(docs.getIfFresh({ id: 1 })).toBeUndefined();
+  });
+
   test('refreshes are spread over the bound, and no read waits for one', async () => {
     const { docs, server, clock, loads, run } = await fleet();
     const all = times(300, (id) => ({ id }));
@@ -217,6 +256,46 @@ describe('a value built from a disconnected answer', () => {
     await Promise.all([write(1), write(2)]);
     expect((await read(1, nested)).value).toBe(1);
     expect(await read(2, plain)).toMatchObject({ disconnectedMs: expect.any(Number), notStored: {} });
+  });
+
+  test.for([
+    ['alone', false],
+    ['beside a read that allows it', true],
+  ])('is not taken, through another definition, by one that opts out: %s', async ([, isShared]) => {
+    const { read, write, cut, define, docs, run } = await fleet();
+    const lists = define({
+      name: 'list',
+      load: (args, ctx) => ctx.get(docs, args),
+      loadMany: (all, ctx) => Promise.all(all.map((one) => ctx.get(docs, one))),
+    });
+    const load = (args, ctx) => {
+      if (isShared) void untracked(() => lists.get(args));
+      return ctx.get(lists, args);
+    };
+    const strict = define({ name: 'strict', load, serveDisconnected: 0 });
+    await read();
+    await cut();
+    await write();
+    expect(await run(strict.get({ id: 1 }))).toBe(1);
+  });
+
+  test('is not what a bypass returns', async () => {
+    const { read, write, cut, define, docs, run } = await fleet();
+    const plain = define({ name: 'plain', load: (args) => docs.get(args) });
+    await read();
+    await cut();
+    await write();
+    expect(await run(plain.get({ id: 1 }, { bypass: true }))).toBe(1);
+  });
+
+  test('is labelled also when that answer only made a load in between fail', async () => {
+    const { read, cut, define, docs } = await fleet();
+    const check = async (args, ctx) => Promise.reject(new Error(`version ${await ctx.get(docs, args)}`));
+    const checks = define({ name: 'check', load: check });
+    const outer = define({ name: 'outer', load: (args, ctx) => ctx.get(checks, args).catch(({ message }) => message) });
+    await read();
+    await cut();
+    expect(await read(1, outer)).toMatchObject({ value: 'version 0', disconnectedMs: expect.any(Number) });
   });
 
   test('keeps the earlier deadline, is no previous value, and primes nothing in the store', async () => {

@@ -85,6 +85,8 @@ export class Entries {
 
   findInMemory(query: Query, revisions: string | undefined): Maybe<Lookup> {
     const cold = revisions === undefined ? COLD : { ...COLD, revisions };
+    // A member that rests may now see a later value, and must not come back to this one under `serveDisconnected`.
+    if (!this.engine.hasMemory) this.engine.memory.drop(this.index, query.parts);
     const entry = this.engine.memory.get(this.index, query.parts);
     return entry === undefined ? cold : this.consider(query, entry, cold, undefined);
   }
@@ -118,7 +120,7 @@ export class Entries {
         ? NEVER
         : this.staleSince(parts, { ...entry, position: engine.log.positionAt(load.startedAt - load.lagMs) });
     const lease = engine.trustForLoads(now);
-    if (lease !== 'held') entry.disconnected ??= { since: load.startedAt, until: Infinity };
+    if (lease !== 'held') entry.disconnected ??= { since: load.startedAt - load.lagMs, until: Infinity };
     const trust = trustIn(this.disconnection(entry, lease, this.contract.serveDisconnected), now);
     const verdict = mayStore({ staleSince, laggingSince, trust, superseded });
     return verdict === true ? undefined : verdict;

@@ -2,7 +2,7 @@ import type { Batch } from './batch.js';
 import { Deadline } from './deadline.js';
 import { COLD, type Entries, type Found, type Lookup, type Missed, type Query } from './entries.js';
 import { INTERNAL, type ReadHooks, type ReadOptions } from './hooks.js';
-import type { Outcome } from './load/commit.js';
+import type { Loaded, Outcome } from './load/commit.js';
 import type { Flight, Reservation } from './load/flight.js';
 import { type Flights, mayTake, mayTakeFailure, mayTakePartial, type Waiter } from './load/flights.js';
 import { type Load, type LoadMode, LoadRequest, type Outer } from './load/load.js';
@@ -11,7 +11,7 @@ import type { Member } from './load/origin.js';
 import { andThen, ignore, type Maybe, toMaybe } from './maybe.js';
 import { Asked } from './memory/hit.js';
 import type { Decision, ErrorClass, Evidence, Failure } from './model/decision.js';
-import type { Entry } from './model/entry.js';
+import { type Entry, isBeyondLeases } from './model/entry.js';
 import { SafehitError } from './model/errors.js';
 import type { Parts } from './model/part.js';
 import type { Audit } from './observe/audit.js';
@@ -74,6 +74,8 @@ export class Read implements Query, Waiter, Report, Inner {
   private flight: Flight | undefined = undefined;
   /** A batch has let it down, so it stays out of them. */
   private alone = false;
+  /** The least `serveDisconnected` of the loads that wait for it. */
+  private readonly mostBehindMs: number;
 
   constructor(
     private readonly source: Source,
@@ -90,7 +92,8 @@ export class Read implements Query, Waiter, Report, Inner {
     // A refresh must renew the bound, and an outer value that names its own can take no more than that.
     const { request, entries } = (this.freshOnly && outer?.loads[0]) || {};
     const most = request?.forRefresh ? 0 : (entries?.contract.serveDisconnected ?? Infinity);
-    this.serveDisconnected = Math.min(source.entries.contract.serveDisconnected, most);
+    this.mostBehindMs = Math.min(most, outer?.loads[0].request.mostBehindMs ?? Infinity);
+    this.serveDisconnected = Math.min(source.entries.contract.serveDisconnected, this.mostBehindMs);
     this.asked = setting?.asked;
   }
 
@@ -131,6 +134,10 @@ export class Read implements Query, Waiter, Report, Inner {
         this.outcome = outcome;
         if (outcome.kind === 'loaded') {
           if (!isOwn && !mayTake(this, outcome)) continue;
+          if (!(isOwn && this.alone) && this.isTooFarBehind(outcome)) {
+            this.alone = true;
+            continue;
+          }
           this.entry = outcome.entry;
           this.revisions = outcome.entry.revisions;
         } else if (outcome.kind === 'failed') {
@@ -171,6 +178,8 @@ export class Read implements Query, Waiter, Report, Inner {
       const lookup = this.bypass === undefined ? this.lookUp() : COLD;
       if (lookup instanceof Promise) return void lookup.catch(ignore);
       if (!lookup.found || lookup.verdict.outcome !== 'fresh' || lookup.entry.kind === 'error') return undefined;
+      // Only a full read lets an adapter label the answer, and starts its refresh.
+      if (lookup.verdict.reason === 'disconnected' && entries.contract.hooks.transparent) return undefined;
       const value = entries.handOut(lookup.entry);
       if (this.authorize(lookup.entry, value)?.catch(ignore) !== undefined) return undefined;
       this.take(lookup);
@@ -308,7 +317,15 @@ export class Read implements Query, Waiter, Report, Inner {
     const { parts, context, revisions, hooks, setting } = this;
     const many = this.alone ? undefined : setting?.many;
     const outer = background ? undefined : setting?.outer?.loads[0].request;
-    return new LoadRequest(parts, context, mode, revisions, background, this.lookup.previous, hooks, many, outer);
+    const { previous } = this.lookup;
+    const behindMs = mode === 'bypass' ? 0 : this.mostBehindMs;
+    return new LoadRequest(parts, context, mode, revisions, background, previous, hooks, many, outer, behindMs);
+  }
+
+  /** A load or a batch that another read began has kept to that read's limit. */
+  private isTooFarBehind({ entry, load }: Loaded): boolean {
+    const mostMs = this.bypass === undefined ? this.mostBehindMs : 0;
+    return isBeyondLeases(entry) && entry.disconnected.since + mostMs < load.startedAt;
   }
 
   private listen(flight: Flight, isOwn: boolean, receive: (partial: unknown) => void): void {

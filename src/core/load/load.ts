@@ -35,6 +35,8 @@ export class LoadRequest {
     readonly many?: object,
     /** The load that waits for this one. */
     outer?: LoadRequest,
+    /** How far behind any read beneath it may be, for the sake of those that wait for it. */
+    readonly mostBehindMs = Infinity,
     /** How many loads are waiting for this one, one inside the other. */
     readonly depth: number = outer === undefined ? 0 : outer.depth + 1,
     /** It serves a refresh, which can wait for fresh values and is of no use without them. */

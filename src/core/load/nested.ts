@@ -88,7 +88,7 @@ export function inherit(outer: Outer, entries: Entries, read: Inner): void {
     return;
   }
   const reason = outcome?.kind === 'loaded' ? outcome.notStored?.reason : undefined;
-  if (entry !== undefined) inherited.limit(entry);
+  inherited.limit(entry ?? { ...UNLIMITED, disconnected: inner?.disconnected });
   if (read.bypass !== undefined) spoil(loads, 'private', strict ? undefined : `it bypassed ${name}. ${UNTRACKED}`);
   // These values are right only for whoever asked first.
   else if (reason === 'origin-lag' || inner?.shared === false) spoil(loads, 'private');
