@@ -15,12 +15,14 @@ import type { Probe } from './observe/observer.js';
 import type { CommonContext, LoadContext } from './options/context.js';
 import type { Contract } from './options/contract.js';
 import type { Reader } from './reader.js';
+import { layoutOf, type StoreLayout } from './store-layout.js';
 import type { Receipt } from './tier.js';
 
 export interface CacheHandle extends Pick<Engine, 'namespace' | 'hasMemory' | 'isOpen' | 'closing'> {
   readonly clock: Clock;
   /** Stands for the store's salt and secret; `undefined` without a store. */
   readonly fingerprint: string | undefined;
+  readonly layout: StoreLayout | undefined;
   invalidate(tags: readonly string[]): Promise<Receipt>;
   /** These two return a function that undoes them. */
   onInvalidate(hook: InvalidationHook): () => void;
@@ -40,6 +42,7 @@ function handleOf(engine: Engine): CacheHandle {
     hasMemory: engine.mayUseMemory,
     clock: engine.steadyClock,
     fingerprint: engine.tier?.hashTag('safehit:fleet').toString(16),
+    layout: engine.tier && layoutOf(engine.tier),
     get isOpen() {
       return engine.isOpen;
     },

@@ -82,5 +82,6 @@ export type {
 } from './options/definition-options.js';
 export { POLICIES } from './policy/policies.js';
 export { currentLoads, LoadScope } from './scope.js';
+export { type LogServer, layoutOf, withLayout } from './store-layout.js';
 export type { SharedTier, TierHost } from './tier.js';
 export { TrackedCache } from './tracking.js';

@@ -8,9 +8,11 @@ import {
   INTERNAL,
   ignore,
   invalidOption,
+  type LogServer,
 } from '../../core/port.js';
 import { type Cache, type Clock, SafehitError } from '../../index.js';
 import { type Queryable, run } from './connection.js';
+import { holdsLog } from './store/schema.js';
 
 /** Keeps one append short enough that Redis, which runs it alone, stays responsive. */
 const TAGS_PER_APPEND = 4096;
@@ -22,6 +24,9 @@ export interface OutboxRow {
 }
 
 export const ROW_COLUMNS = 'id::text AS id, to_json(tags)::text AS tags';
+
+/** What a fingerprint ends in. Release 0.1 knows only the log in Redis, and refuses any other ending. */
+const LOG_SUFFIX: Record<LogServer, string> = { Redis: '', PostgreSQL: '@postgres' };
 
 export interface MalformedRow extends OutboxRow {
   reason: string;
@@ -52,6 +57,11 @@ function problemWith(tags: unknown): string | undefined {
   }
 }
 
+/** Names the processes that share a cache's salt, secret and kind of log. `null` for a cache without a store. */
+function fingerprintOf({ fingerprint, layout }: CacheHandle, log = layout?.follows): string | null {
+  return log === undefined ? null : `${fingerprint}${LOG_SUFFIX[log]}`;
+}
+
 /**
  * The processes that one cache's invalidations reach. A confirmation says nothing about any others, so the database
  * remembers which fleet a namespace belongs to, and only that fleet may delete its rows.
@@ -59,8 +69,9 @@ function problemWith(tags: unknown): string | undefined {
 export class Fleet {
   readonly namespace: string;
   readonly clock: Clock;
-  /** Stands for the salt and the secret. `null` for a cache without a store, which reaches only itself. */
   private readonly fingerprint: string | null;
+  /** The fingerprints of the caches that it reaches: none without a store, and two in a move. */
+  private readonly reached: readonly (string | null)[];
   private readonly handle: CacheHandle;
   private readonly awaited = new Map<readonly string[], () => void>();
   private unhook: () => void = ignore;
@@ -69,7 +80,8 @@ export class Fleet {
     this.handle = cacheHandle(cache);
     this.namespace = cache.namespace;
     this.clock = this.handle.clock;
-    this.fingerprint = this.handle.fingerprint ?? null;
+    this.fingerprint = fingerprintOf(this.handle);
+    this.reached = this.handle.layout?.confirmsIn.map((log) => fingerprintOf(this.handle, log)) ?? [];
   }
 
   get hasStore(): boolean {
@@ -142,13 +154,15 @@ export class Fleet {
   checkReaches(definition: object, where: string): void {
     const handle = INTERNAL in definition ? new DefinitionHandle(definition, where).cache : undefined;
     if (handle === undefined || handle === this.handle) return;
-    if (this.hasStore && handle.namespace === this.namespace && handle.fingerprint === this.fingerprint) return;
+    if (handle.namespace === this.namespace && this.reached.includes(fingerprintOf(handle))) return;
     throw invalidOption(`${where}: the definition`, 'one of the same cache, since an invalidation reaches no other');
   }
 
   /** Throws if `owner`, the namespace's fingerprint in the database, is another fleet's. */
   checkOwner(owner: string | null | undefined): void {
-    if (owner === null || owner === undefined || owner === this.fingerprint) return;
+    if (owner === null || owner === undefined || this.reached.includes(owner)) return;
+    const [theirLog] = (['Redis', 'PostgreSQL'] as const).filter((log) => owner === fingerprintOf(this.handle, log));
+    if (theirLog !== undefined) throw this.otherLog(theirLog);
     const cause = this.hasStore ? 'another salt or secret than this process' : 'a store, which this cache lacks';
     throw new SafehitError(
       'SAFEHIT_FLEET_MISMATCH',
@@ -162,14 +176,38 @@ export class Fleet {
     const text = 'SELECT fingerprint FROM safehit.fleets WHERE namespace = $1';
     const { rows } = await run<{ fingerprint: string }>(database, text, [this.namespace]);
     this.checkOwner(rows[0]?.fingerprint);
+    // Caches that only read leave no fingerprint.
+    const missesPostgres = this.handle.layout?.confirmsIn.includes('PostgreSQL') === false;
+    if (missesPostgres && (await holdsLog(database, this.namespace))) throw this.otherLog('PostgreSQL');
   }
 
-  /** Makes the namespace this fleet's if it is nobody's, and throws if it is another's. */
+  /** Whether `owner` names the log that this process is moving to or from, and not the one that it follows. */
+  mayReplace(owner: string | undefined): boolean {
+    return owner !== undefined && owner !== this.fingerprint && this.reached.includes(owner);
+  }
+
+  /** Makes the namespace this fleet's if it is nobody's or is moving here, and throws if it is another's. */
   async own(database: Queryable): Promise<void> {
-    if (this.hasStore) {
-      const text = 'INSERT INTO safehit.fleets VALUES ($1, $2) ON CONFLICT DO NOTHING';
-      await run(database, text, [this.namespace, this.fingerprint]);
+    // First, so that a process on the wrong log leaves no fingerprint that would shut out the right ones.
+    await this.checkAgainst(database);
+    if (!this.hasStore) return;
+    const mine = [this.namespace, this.fingerprint];
+    await run(database, 'INSERT INTO safehit.fleets VALUES ($1, $2) ON CONFLICT DO NOTHING', mine);
+    const former = this.reached.find((fingerprint) => fingerprint !== this.fingerprint);
+    if (former !== undefined) {
+      const text = 'UPDATE safehit.fleets SET fingerprint = $2 WHERE namespace = $1 AND fingerprint = $3';
+      await run(database, text, [...mine, former]);
     }
     await this.checkAgainst(database);
+  }
+
+  private otherLog(log: LogServer): SafehitError {
+    const flags = log === 'Redis' ? '--redis without --postgres-log' : '--postgres-log';
+    return new SafehitError(
+      'SAFEHIT_FLEET_MISMATCH',
+      `The caches of namespace "${this.namespace}" keep their log in ${log}, which this process does not reach, so the ` +
+        `outbox's rows are left alone. Use the application's store (for safehit relay, ${flags}). To change the log, ` +
+        "use movingStore, or stop every process and delete the namespace's row from safehit.fleets.",
+    );
   }
 }

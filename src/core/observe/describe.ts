@@ -1,14 +1,20 @@
 import type { Entries } from '../entries.js';
 import { formatDuration } from '../model/units.js';
+import { layoutOf } from '../store-layout.js';
 
 /** A definition's contract, in words. */
 export function describe(entries: Entries): string {
   const { contract, engine } = entries;
   const { schema, ttl, staleWhileRevalidate, staleIfError, serveDisconnected, originLag } = contract;
   const time = formatDuration;
+  const layout = engine.tier && layoutOf(engine.tier);
   const resource = schema.fields.filter((field) => field.resource).map((field) => field.name);
   const rows: Record<string, (string | false)[]> = {
-    layers: [engine.hasMemory && 'memory', entries.tier !== undefined && 'redis', 'origin'],
+    layers: [
+      engine.hasMemory && 'memory',
+      entries.tier !== undefined && layout?.sharesValues === true && 'redis',
+      'origin',
+    ],
     scope: [schema.scope, contract.authorize !== undefined && 'authorize runs on every answer'],
     key: [schema.fields.map(({ name, optional }) => (optional ? `${name}?` : name)).join(', ') || 'no fields'],
     freshness: [
@@ -39,7 +45,8 @@ export function describe(entries: Entries): string {
       '401, 403, 404 and 410 drop the entry',
       `a load times out after ${time(contract.loadTimeout)}`,
       entries.authority.exists && 'an authority that fails rejects',
-      engine.tier !== undefined && `without Redis reads go to the origin, ${contract.maxLoads} at a time`,
+      layout !== undefined && `without ${layout.follows} reads go to the origin, ${contract.maxLoads} at a time`,
+      layout?.follows === 'PostgreSQL' && layout.sharesValues && 'without Redis each process loads for itself',
     ],
   };
   const lines = Object.entries(rows).map(

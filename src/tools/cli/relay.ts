@@ -3,7 +3,6 @@ import { type Command, Option } from 'commander';
 import type { Pool } from 'pg';
 import type { Relay } from '../../adapters/postgres/relay.js';
 import { hasSchema, schemaSql } from '../../adapters/postgres/schema.js';
-import { holdsLog } from '../../adapters/postgres/store/schema.js';
 import { createCache } from '../../cache.js';
 import { SafehitError } from '../../core/model/errors.js';
 import { invalidOption, parseDuration } from '../../core/model/units.js';
@@ -17,7 +16,7 @@ interface Flags extends StoreFlags {
   reportEvery: string;
 }
 
-/** How often a relay on Redis looks whether the application has moved its log. */
+/** How often a relay looks whether the application has moved its log. */
 const RECHECK_MS = 1000;
 
 /** A URL that may hold a password goes as a whole, since a mistyped one cannot be parsed to find it. */
@@ -52,13 +51,6 @@ async function requireSchema(pool: Pool): Promise<void> {
   );
 }
 
-/** A row that is confirmed in a log that nobody follows would be deleted, and invalidate nothing. */
-async function refuseOtherLog(pool: Pool, namespace: string): Promise<void> {
-  if (!(await holdsLog(pool, namespace))) return;
-  const message = `The caches of namespace "${namespace}" keep their log in this database, not in Redis. Add --postgres-log.`;
-  throw new SafehitError('SAFEHIT_FLEET_MISMATCH', message);
-}
-
 async function relay(flags: Flags): Promise<void> {
   const postgres = checkUrl(flags.postgres, 'PostgreSQL primary', '--postgres (or DATABASE_URL)');
   if (!flags.postgresLog) checkUrl(flags.redis, 'Redis', '--redis (or REDIS_URL)');
@@ -80,13 +72,9 @@ async function relay(flags: Flags): Promise<void> {
     application_name: 'safehit relay',
   }).on('error', () => {}); // An idle connection was lost, and the pool opens another.
 
-  const checkLogs = async (): Promise<void> => {
-    if (!flags.postgresLog) for (const namespace of namespaces) await refuseOtherLog(pool, namespace);
-  };
   const fleets: InstanceType<typeof Fleet>[] = [];
   try {
     await requireSchema(pool);
-    await checkLogs();
     for (const namespace of namespaces) {
       const store = await openStore(flags, printError);
       const fleet = new Fleet(createCache({ memory: false, store, namespace, salt: flags.salt }));
@@ -100,7 +88,9 @@ async function relay(flags: Flags): Promise<void> {
     const refused = new AbortController();
     // The relays report an outage of the database.
     const recheck = (): void =>
-      void checkLogs().catch((error) => error instanceof SafehitError && refused.abort(error));
+      void Promise.all(fleets.map((fleet) => fleet.checkAgainst(pool))).catch(
+        (error) => error instanceof SafehitError && refused.abort(error),
+      );
     const timers = [setInterval(printAll, reportMs), setInterval(recheck, RECHECK_MS)];
     const stopped = Promise.race([untilSignal(), once(refused.signal, 'abort')]);
     printAll();

@@ -4,9 +4,11 @@ import {
   checkOptionNames,
   invalidOption,
   LEASE_MS,
+  layoutOf,
   type SharedTier,
   sleep,
   viewOf,
+  withLayout,
 } from '../../../core/port.js';
 import type { Clock, Receipt, Store } from '../../../index.js';
 
@@ -68,12 +70,14 @@ function inBoth(followed: SharedTier, mirror: CoherentTier, clock: Clock): Share
       await Promise.all([followed.close(), mirror.close()]);
     },
   };
-  return new Proxy(followed, {
+  const both = new Proxy(followed, {
     get(tier, name: keyof SharedTier) {
       const member = overrides[name] ?? tier[name];
       return typeof member === 'function' ? member.bind(tier) : member;
     },
   });
+  const layout = layoutOf(followed);
+  return withLayout(both, { ...layout, confirmsIn: [...layout.confirmsIn, ...layoutOf(mirror).confirmsIn] });
 }
 
 /**

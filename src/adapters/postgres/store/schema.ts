@@ -312,9 +312,14 @@ ${OPERATE}
 END $schema$;
 `;
 
-/** Whether processes are following the log of `namespace` in this database, and no other. */
+/**
+ * Whether processes are following the log of `namespace` in this database, and no other. A standby cannot tell, and
+ * nor can a role that may not use the schema.
+ */
 export async function holdsLog(database: Queryable, namespace: string): Promise<boolean> {
-  const installed = `SELECT FROM pg_tables WHERE schemaname = 'safehit_log' AND tablename = 'states'`;
+  const installed = `SELECT FROM pg_proc p JOIN pg_namespace n ON n.oid = p.pronamespace
+    WHERE nspname = 'safehit_log' AND proname = 'is_in_use' AND NOT pg_is_in_recovery()
+      AND has_schema_privilege(n.oid, 'USAGE') AND has_function_privilege(p.oid, 'EXECUTE')`;
   if ((await run(database, installed)).rowCount === 0) return false;
   const { rowCount } = await run(database, 'SELECT WHERE safehit_log.is_in_use($1)', [namespace]);
   return rowCount === 1;

@@ -11,6 +11,7 @@ import {
   type TierHost,
   TRUST_MS,
   viewOf,
+  withLayout,
 } from '../../../core/port.js';
 import { type Duration, SafehitError, type Store } from '../../../index.js';
 import { PostgresLog } from './postgres-log.js';
@@ -56,8 +57,15 @@ export function postgresStore(options: PostgresStoreOptions): Store {
   return {
     connect(host) {
       if ('relocateLog' in host) throw invalidValues();
-      if (values !== undefined) return connectThrough(values, host, url, own);
-      return new CoherentTier(host, (session) => new PostgresLog(url, session, { isMoving: host.isMoving }), own);
+      const tier =
+        values === undefined
+          ? new CoherentTier(host, (session) => new PostgresLog(url, session, { isMoving: host.isMoving }), own)
+          : connectThrough(values, host, url, own);
+      return withLayout(tier, {
+        follows: 'PostgreSQL',
+        confirmsIn: ['PostgreSQL'],
+        sharesValues: values !== undefined,
+      });
     },
   };
 }

@@ -4,13 +4,15 @@ import type { Clock } from '../../../index.js';
 const SLOW_MS = 100;
 const SMALLEST_SHARE = 1 / 8;
 const DOUBLES_EVERY_MS = 2000;
+/** After a failover the server may be further away for good, and the quickest renewal no longer a fair measure. */
+const QUICKEST_LASTS_MS = 300_000;
 
 /**
  * The share of `maxLoads` that the database can take, judged by the renewals. A database that is too busy to renew the
  * leases would end every hit, and get more load still.
  */
 export class Strain {
-  private quickestMs = Number.POSITIVE_INFINITY;
+  private quickest = { ms: 0, at: Number.NEGATIVE_INFINITY };
   private lowered = { share: 1, at: Number.NEGATIVE_INFINITY };
 
   constructor(private readonly clock: Clock) {}
@@ -22,8 +24,10 @@ export class Strain {
   }
 
   noteRenewal(tookMs: number): void {
-    this.quickestMs = Math.min(this.quickestMs, tookMs);
-    if (tookMs < this.quickestMs + SLOW_MS) return;
-    this.lowered = { share: Math.max(SMALLEST_SHARE, this.loadShare / 2), at: this.clock.now() };
+    const now = this.clock.now();
+    if (tookMs <= this.quickest.ms || now - this.quickest.at >= QUICKEST_LASTS_MS)
+      this.quickest = { ms: tookMs, at: now };
+    if (tookMs < this.quickest.ms + SLOW_MS) return;
+    this.lowered = { share: Math.max(SMALLEST_SHARE, this.loadShare / 2), at: now };
   }
 }
