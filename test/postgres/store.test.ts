@@ -258,7 +258,9 @@ describe('the log', () => {
     let aheadMs = 0;
     const clock = { ...systemClock, now: () => systemClock.now() + aheadMs };
     const log = openLog(`postgres://postgres@127.0.0.1:${address.port}/postgres`, 'a', clock);
+    const idle = openLog(`postgres://postgres@127.0.0.1:${address.port}/postgres`, 'c', clock);
     const { epoch } = await sync(log);
+    await idle.append([1], [], false);
     const standby = await servers.postgres.standby();
     onTestFinished(() => standby.stop());
     await expect(sync(openLog(standby.url))).rejects.toThrow(/is a standby/);
@@ -270,6 +272,8 @@ describe('the log', () => {
     expect((await sync(log)).epoch).toBe(epoch);
     aheadMs = 10_000;
     await until('the new primary', async () => (await sync(log)).epoch === promoted.epoch, 5000);
+    aheadMs = 60_000;
+    expect((await idle.append([1], [], false)).epoch).toBe(promoted.epoch);
   });
 
   test('asks for fewer loads while renewals are slower than they were, and recovers', () => {

@@ -48,11 +48,16 @@ export class Connection {
     return done;
   }
 
-  /** Connects afresh if the connection is older than `ageMs`. The old one serves until then: a busy server may have no other. */
-  replace(ageMs = 0): void {
-    if (!this.isOpen || this.clock.now() - this.connectedAt < ageMs) return;
+  /**
+   * Connects afresh if the connection is older than `ageMs`. The old one serves until then, since a busy server may have
+   * no other. If it is long overdue, as in an idle process, its server may be long deposed, so work waits for the attempt.
+   */
+  replace(ageMs?: number): void {
+    const overdueMs = ageMs === undefined ? 0 : this.clock.now() - this.connectedAt - ageMs;
+    if (!this.isOpen || overdueMs < 0) return;
     this.connectedAt = this.clock.now();
-    this.connect().catch(ignore);
+    const attempt = this.connect().catch(ignore);
+    if (overdueMs > LEASE_MS) this.queue = this.queue.then(() => attempt);
   }
 
   close(): void {
