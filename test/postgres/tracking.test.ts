@@ -92,6 +92,49 @@ describe('narrowing', () => {
     await check(first, [], { changes: ['INSERT INTO users VALUES (0)'] });
   });
 
+  test('not by what a plan misnames: the first constant of a union, or a renamed column', async () => {
+    const { check } = await trackedSite('CREATE VIEW swapped AS SELECT * FROM posts p (author, id)');
+    const both = '(SELECT $1::int AS n UNION ALL SELECT 2) s';
+    for (const text of [
+      `SELECT (SELECT name FROM users WHERE id = n) FROM ${both}`,
+      `SELECT name FROM ${both}, LATERAL (SELECT name FROM users WHERE id = n LIMIT 1) u`,
+    ]) {
+      await check(text, [1], { changes: [rename(2)] });
+    }
+    await check('SELECT title FROM posts p (author, id) WHERE id = 4', [], {
+      changes: ["INSERT INTO posts VALUES (10, 4, 'new')"],
+    });
+    await check('SELECT title FROM swapped WHERE id = 5', [], { changes: ["INSERT INTO posts VALUES (11, 5, 'new')"] });
+  });
+
+  test('a name is looked up again after a failed COMMIT, an EXECUTE or a CREATE TABLE AS', async () => {
+    const { pool, query, value } = await trackedSite(
+      `CREATE SCHEMA b; CREATE TABLE b.users AS SELECT 1 AS id, 'b' AS name;
+      CREATE TABLE b.once (n int UNIQUE DEFERRABLE INITIALLY DEFERRED)`,
+      { pool: { max: 1 } },
+    );
+    const expectToFollow = async (table: string) => {
+      const name = query(NAME, [1]);
+      await name.fill();
+      await pool.query(`UPDATE ${table} SET name = name || '!'`);
+      expect(name.isCached(), table).toBe(false);
+    };
+    await value(async () => {
+      const client = await pool.connect();
+      await client.query('BEGIN; SET LOCAL search_path = b; INSERT INTO once VALUES (1), (1)');
+      await client.query(NAME, [1]);
+      await expect(client.query('COMMIT')).rejects.toMatchObject({ code: '23505' });
+      client.release();
+    }).get();
+    await expectToFollow('public.users');
+    await pool.query("PREPARE move (text) AS SELECT set_config('search_path', $1, false)");
+    await query(NAME, [1]).fill();
+    await pool.query("EXECUTE move ('b')");
+    await expectToFollow('b.users');
+    await pool.query("CREATE TEMP TABLE users AS SELECT 1 AS id, 'mine' AS name");
+    await expectUntracked(query(NAME, [1]), 'temporary');
+  });
+
   test('only where the spelling is certain', async () => {
     const uuid = 'a0eebc99-9c0b-4ef8-bb6d-6bb9bd380a11';
     const { check } = await trackedSite(`CREATE EXTENSION citext;
@@ -204,6 +247,7 @@ describe('what cannot be tracked is returned and not stored', () => {
       CREATE FOREIGN TABLE abroad (id int) SERVER files OPTIONS (filename '/dev/null');
       CREATE FUNCTION total() RETURNS int IMMUTABLE LANGUAGE sql AS 'SELECT count(*)::int FROM users';
       CREATE FUNCTION byline(posts) RETURNS text LANGUAGE sql AS 'SELECT name FROM users WHERE id = $1.author';
+      CREATE FUNCTION name_of(int) RETURNS text LANGUAGE sql AS 'SELECT name FROM users WHERE id = $1';
       CREATE VIEW hidden AS SELECT total(); CREATE VIEW dumped AS SELECT query_to_xml('TABLE users', true, true, '');`,
       { pool: { max: 1 } },
     );
@@ -225,6 +269,7 @@ describe('what cannot be tracked is returned and not stored', () => {
       'TABLE hidden': 'public.total()',
       'TABLE dumped': 'query_to_xml()',
       'SELECT p.byline FROM posts p': 'public.byline()',
+      'SELECT n.name_of FROM generate_series(1, 2) n': 'public.name_of()',
       "SELECT set_config('search_path', 'public', false) FROM users": 'set_config',
       'SELECT id FROM users FOR UPDATE': 'locks rows',
       'WITH gone AS (DELETE FROM posts WHERE id = 3 RETURNING id) TABLE gone': 'it writes',
@@ -272,6 +317,23 @@ describe('what cannot be tracked is returned and not stored', () => {
     });
     expect((await stranger.getDetailed({})).notStored?.detail).toContain('another cache');
     await value(async () => (await untracked(() => pool.query('TABLE scratch'))).rows).fill();
+  });
+
+  test('a reader that comes after a write does not get the answer of an earlier load', async () => {
+    const { pool, value } = await trackedSite('CREATE UNLOGGED TABLE scratch ()');
+    const [read, written] = [gate(), gate()];
+    const name = value(async () => {
+      const { rows } = await pool.query(`${NAME} AND NOT EXISTS (TABLE scratch)`, [1]);
+      read.open();
+      await written.opened;
+      return rows[0].name;
+    });
+    const early = name.get();
+    await read.opened;
+    await pool.query(rename(1));
+    const late = name.get();
+    written.open();
+    expect([await early, await late]).toEqual(['user 1', 'user 1!']);
   });
 
   test("a read in somebody else's transaction is not shared either", async () => {

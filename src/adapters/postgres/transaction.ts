@@ -59,7 +59,7 @@ export function checkOutboxTags(tags: unknown, where: string): asserts tags is r
 function refuseLoads(client: PoolClient): () => void {
   const { query } = client;
   client.query = ((...args: unknown[]) => {
-    OriginRead.current()?.refuse('private', 'it reads in a transaction whose rows may never be committed.');
+    OriginRead.current()?.refuse('it reads in a transaction whose rows may never be committed.');
     return Reflect.apply(query, client, args);
   }) as PoolClient['query'];
   return () => {

@@ -40,8 +40,20 @@ export class OriginRead {
     inheritedBy(this.loads).addTags(ids);
   }
 
-  /** The value is not stored, and if `private` not given to other waiters either. `detail` becomes a warning. */
-  refuse(how: 'unstorable' | 'private', detail?: string): void {
+  /**
+   * The value is not stored. Other waiters do not get it either, since no tag says whether a write came before they
+   * did. `detail` becomes a warning.
+   */
+  refuse(detail?: string): void {
+    this.spoil('private', detail);
+  }
+
+  /** The call failed. A value made in spite of that is not stored; waiters still share an outage, to spare the origin. */
+  fail(): void {
+    this.spoil('unstorable', undefined);
+  }
+
+  private spoil(how: 'unstorable' | 'private', detail: string | undefined): void {
     for (const load of this.loads) {
       load.refuse(detail === undefined ? { reason: 'untracked' } : { reason: 'untracked', detail }, how !== 'private');
       load.spoil(how, undefined);

@@ -19,7 +19,7 @@ export interface Table {
   readonly name: string;
   /** A partition has its root's. */
   readonly tag: string;
-  /** Those whose canonical text is certain. */
+  /** Those whose name in a plan and canonical text are certain. */
   readonly columns: ReadonlyMap<string, Column>;
   /** A query of our own sees every row that a view's owner does. */
   readonly isOpen: boolean;
@@ -27,8 +27,6 @@ export interface Table {
 
 export interface Obstacle {
   readonly obstacle: string;
-  /** The answer may be right only for its own caller, as after a function that writes or from a temporary table. */
-  readonly isPrivate?: boolean;
 }
 
 export type Reach = { readonly tables: readonly Table[] } | Obstacle;
@@ -80,7 +78,7 @@ function lookUpSql(names: readonly Name[]): string {
   ), routines (id, is_operator) AS (
     SELECT p.oid, false FROM used u JOIN pg_catalog.pg_proc p ON p.proname = u.name
     WHERE ${isVisible('p.pronamespace')} AND (u.kind = 'function' OR u.kind = 'field' AND p.oid >= ${FIRST_USER_OID}
-      AND (SELECT typtype FROM pg_catalog.pg_type WHERE oid = p.proargtypes[0]) IN ('c', 'p'))
+      AND (SELECT typtype FROM pg_catalog.pg_type WHERE oid = p.proargtypes[0]) IN ('c', 'd', 'p'))
     UNION SELECT o.oprcode::oid, true FROM used u JOIN pg_catalog.pg_operator o ON o.oprname = u.name
     WHERE u.kind = 'operator' AND o.oid >= ${FIRST_USER_OID} AND ${isVisible('o.oprnamespace')}
     UNION SELECT castfunc, true FROM pg_catalog.pg_cast WHERE castfunc >= ${FIRST_USER_OID}
@@ -115,10 +113,12 @@ function lookUpSql(names: readonly Name[]): string {
 export async function reachOf(statement: Uses, ask: Ask, rules: Rules): Promise<Reach> {
   const found = new Map<string, RelationRow>();
   let collates = false;
+  let renames = false;
   for (let level = [statement]; level.length > 0; ) {
     const obstacle = level.find((uses) => uses.obstacle !== undefined)?.obstacle;
     if (obstacle !== undefined) return { obstacle };
     collates ||= level.some((uses) => uses.collates);
+    renames ||= level.some((uses) => uses.renames);
     const [[relations, routines]] = await ask(
       lookUpSql([...IMPLIED_OPERATORS, ...level.flatMap((uses) => uses.names)]),
     );
@@ -127,10 +127,7 @@ export async function reachOf(statement: Uses, ask: Ask, rules: Rules): Promise<
     );
     if (unknown !== undefined) {
       const cure = "If it reads no table, list it in trackPool's pureFunctions";
-      return {
-        obstacle: `it may call ${unknown.schema}.${unknown.name}(), whose reads cannot be seen. ${cure}`,
-        isPrivate: unknown.volatility === 'v',
-      };
+      return { obstacle: `it may call ${unknown.schema}.${unknown.name}(), whose reads cannot be seen. ${cure}` };
     }
     level = [];
     for (const row of JSON.parse(relations as string) as RelationRow[]) {
@@ -139,15 +136,15 @@ export async function reachOf(statement: Uses, ask: Ask, rules: Rules): Promise<
       found.set(key, row);
       collates ||= row.collates;
       const problem = problemWith(row, rules.namespace);
-      if (problem !== undefined)
-        return { obstacle: `it reads ${row.schema}.${row.name}, ${problem}`, isPrivate: row.persistence === 't' };
+      if (problem !== undefined) return { obstacle: `it reads ${row.schema}.${row.name}, ${problem}` };
       for (const inner of row.texts.map((text) => examine(rules.parser, text))) {
         if (inner.kind !== 'read') return { obstacle: `the definition of ${row.schema}.${row.name} is not understood` };
         level.push(inner);
       }
     }
   }
-  return { tables: [...found.values()].flatMap((row) => (row.spec === null ? [] : tableOf(row, row.spec, collates))) };
+  const isCertain = (family: Family): boolean => !renames && !(family === 'text' && collates);
+  return { tables: [...found.values()].flatMap((row) => (row.spec === null ? [] : tableOf(row, row.spec, isCertain))) };
 }
 
 function problemWith({ kind, persistence, isSystem, spec }: RelationRow, namespace: string): string | undefined {
@@ -159,10 +156,10 @@ function problemWith({ kind, persistence, isSystem, spec }: RelationRow, namespa
   return "whose triggers are missing or disabled. Add it to trackPool's tables and restart, or run trackingSql";
 }
 
-function tableOf(row: RelationRow, spec: TriggerSpec, collates: boolean): Table {
+function tableOf(row: RelationRow, spec: TriggerSpec, isCertain: (family: Family) => boolean): Table {
   const columns = new Map<string, Column>();
   for (const { name, family, isUnique } of row.columns ?? []) {
-    if (family === null || (family === 'text' && collates)) continue;
+    if (family === null || !isCertain(family)) continue;
     columns.set(name, { family, isUnique, isTagged: spec.columns[name] === family });
   }
   return { schema: row.schema, name: row.name, tag: spec.tag, columns, isOpen: row.isOpen };

@@ -85,7 +85,7 @@ export class Interceptor {
   private runOnPool(connect: Connect, call: Call, finish: Finish): void {
     connect((failure, client) => {
       if (client === undefined) {
-        call.read?.refuse('unstorable');
+        call.read?.fail();
         finish(failure, undefined, undefined);
         return;
       }
@@ -114,9 +114,9 @@ export class Interceptor {
     const start = (): void => {
       // Whatever runs in a load's transaction shapes its value, even if a callback has lost the scope.
       const reader = read ?? session.owner;
-      if (session.owner && !session.owner.isSameLoad(reader)) session.owner.refuse('unstorable');
+      if (session.owner && !session.owner.isSameLoad(reader)) session.owner.refuse();
       if (reader === undefined || typeof text !== 'string') {
-        reader?.refuse('private', 'it runs a prepared statement by its name alone. Pass its text too.');
+        reader?.refuse('it runs a prepared statement by its name alone. Pass its text too.');
         send(done);
         return;
       }
@@ -149,8 +149,8 @@ function marked(session: Session, then: () => void): void {
 
 /** A cursor or a COPY stream. pg keeps later statements waiting until it ends, and its writes are confirmed then. */
 function stream(session: Session, args: unknown[]): unknown {
-  OriginRead.current()?.refuse('private', 'it reads through a cursor or a stream.');
-  session.owner?.refuse('private');
+  OriginRead.current()?.refuse('it reads through a cursor or a stream.');
+  session.owner?.refuse();
   session.take(() =>
     marked(session, () => {
       session.ran(undefined);

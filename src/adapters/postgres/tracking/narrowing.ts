@@ -72,7 +72,7 @@ const ROW_BY_ROW: Readonly<Record<string, readonly string[]>> = {
 };
 
 const PASS_ROWS_ON = ['Hash', 'Sort', 'Incremental Sort', 'Materialize', 'Memoize', 'Result'];
-/** Above these, EXPLAIN names a column after the first input, though its values come from all. */
+/** Above these, EXPLAIN prints a column as the first input's column or constant, though its values come from all. */
 const MERGE_INPUTS = ['Append', 'Merge Append', 'Recursive Union', 'SetOp'];
 
 /** Sources come before the scans that they narrow. `undefined` if the plan reads something that is not in `tables`. */
@@ -99,6 +99,7 @@ export function narrow(
     scans.set(node.Alias, { table, path });
   }
 
+  const merges = paths.filter(([node]) => MERGE_INPUTS.includes(node['Node Type']));
   const narrowed = new Map<Scan, Narrowed>();
   const reasons = new Map<Scan, string>();
   const edges: Edge[] = [];
@@ -112,11 +113,13 @@ export function narrow(
     if (!column?.isTagged) {
       const why = column
         ? 'had no index when the triggers were installed'
-        : 'has a type, cast or collation whose spelling is not certain';
+        : 'has a type, cast, collation or alias whose spelling is not certain';
       reasons.set(to, `${term.column} ${why}`);
     } else if ('values' in other) {
       if (other.family !== column.family || (narrowed.has(to) && !column.isUnique)) return;
-      narrowed.set(to, { by: 'equality', table: to.table, column: term.column, ...other });
+      if (merges.some((merge) => mayRunForEachRow(to, merge))) {
+        reasons.set(to, 'it may be run for each row of a union or of partitions');
+      } else narrowed.set(to, { by: 'equality', table: to.table, column: term.column, ...other });
     } else {
       const from = scans.get(other.alias);
       if (from === undefined || columnOf(other)?.family !== column.family || !suppliesAlone(from, node)) return;
@@ -168,6 +171,15 @@ function mustMatch({ path }: Scan, join: PlanNode): boolean {
   return path.slice(1, height).every((node, i) => {
     if (PASS_ROWS_ON.includes(node['Node Type'])) return side(i + 1) === 'Outer';
     return ROW_BY_ROW[node['Join Type'] ?? '']?.includes(side(i + 1));
+  });
+}
+
+/** Whether the rows of the node `source` may give `scan` its values, as in a subquery or on a nested loop's inner side. */
+function mayRunForEachRow({ path }: Scan, source: readonly PlanNode[]): boolean {
+  if (path.includes(source[0])) return false;
+  const meeting = path.findIndex((node) => source.includes(node));
+  return path.slice(0, meeting).some(({ 'Parent Relationship': side }, i) => {
+    return side === 'SubPlan' || (side === 'Inner' && path[i + 1]['Node Type'] === 'Nested Loop');
   });
 }
 

@@ -55,23 +55,19 @@ export class Reads {
       const { inTransaction } = session;
       if (!inTransaction) session.generation = this.schema.generation;
       if (inTransaction && !read.isSameLoad(session.owner)) {
-        read.refuse('private', 'it reads in a transaction that it did not begin, whose rows may never be committed.');
-      } else if (!this.cache.owns(read))
-        read.refuse('unstorable', 'it reads through a pool that tracks for another cache.');
-      else if (statement.kind === 'other') read.refuse('private', `${statement.obstacle}.`);
+        read.refuse('it reads in a transaction that it did not begin, whose rows may never be committed.');
+      } else if (!this.cache.owns(read)) read.refuse('it reads through a pool that tracks for another cache.');
+      else if (statement.kind === 'other') read.refuse(`${statement.obstacle}.`);
       else if (statement.kind === 'read' && identity !== undefined) {
-        if (statement.obstacle !== undefined) read.refuse('private', `${statement.obstacle}.`);
+        if (statement.obstacle !== undefined) read.refuse(`${statement.obstacle}.`);
         else if (!identity.isStandard) {
-          read.refuse('unstorable', 'tracking needs standard_conforming_strings on and the client_encoding UTF8.');
+          read.refuse('tracking needs standard_conforming_strings on and the client_encoding UTF8.');
         } else if (identity.isReplica && read.lagMs === 0) {
-          read.refuse(
-            'unstorable',
-            'it reads from a replica, which may lack a write. Give the definition an originLag.',
-          );
+          read.refuse('it reads from a replica, which may lack a write. Give the definition an originLag.');
         } else tracking = () => this.track(read, session, identity.key, text, statement, parameters);
       }
     } catch {
-      read.refuse('private');
+      read.refuse();
     }
 
     let result: T;
@@ -79,11 +75,11 @@ export class Reads {
       result = await send();
     } catch (error) {
       // A loader that catches this has learnt something, and no tag says when that changes.
-      read.refuse('unstorable');
+      read.fail();
       throw error;
     }
     await tracking?.().catch((error: { code?: string }) =>
-      read.refuse('unstorable', `what it read could not be looked up (${error.code ?? 'the connection failed'}).`),
+      read.refuse(`what it read could not be looked up (${error.code ?? 'the connection failed'}).`),
     );
     return result;
   }
@@ -123,7 +119,7 @@ export class Reads {
     }
     const { plan, definitions } = planned;
     definitions.add(read.definition);
-    if ('obstacle' in plan) read.refuse(plan.isPrivate ? 'private' : 'unstorable', `${plan.obstacle}.`);
+    if ('obstacle' in plan) read.refuse(`${plan.obstacle}.`);
     else read.addTags(await tagsOf(plan.dependencies, parameters, ask, inTransaction));
   }
 }

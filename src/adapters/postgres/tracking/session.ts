@@ -46,6 +46,8 @@ export class Session {
   private readonly turns: (() => void)[] = [];
   private written: Written | undefined = undefined;
   private committed = false;
+  /** The running command returns rows. */
+  private isDescribed = false;
   private confirming: Promise<void> | undefined = undefined;
   private identity: Identity | undefined = undefined;
   /** The identity was asked for inside a transaction, whose end or savepoints may undo SET LOCAL. */
@@ -65,6 +67,9 @@ export class Session {
       if (message?.startsWith(ANNOUNCEMENT)) this.writing().hear(message.slice(ANNOUNCEMENT.length));
     });
     // Ahead of pg's own listeners, which call the query's callback.
+    connection.prependListener('rowDescription', () => {
+      this.isDescribed = true;
+    });
     connection.prependListener('commandComplete', ({ text }: { text: string }) => this.completed(text));
     connection.prependListener('readyForQuery', ({ status }: { status: string }) => this.ready(status));
     connection.prependListener('parameterStatus', (message: { parameterName: string; parameterValue: string }) => {
@@ -177,12 +182,15 @@ export class Session {
   }
 
   private completed(command: string): void {
+    // CREATE TABLE AS and SELECT INTO complete as a SELECT.
+    const creates = command.startsWith('SELECT') && !this.isDescribed;
+    this.isDescribed = false;
     if (command === 'COMMIT' || command === 'ROLLBACK') {
       this.committed ||= command === 'COMMIT';
       if (this.identityIsLocal) this.identity = undefined;
     } else if (command === 'PREPARE TRANSACTION') this.written = undefined;
     else if (command === 'COMMIT PREPARED') this.writing().unheard = true;
-    else if (!DATA_COMMANDS.test(command)) {
+    else if (creates || !DATA_COMMANDS.test(command)) {
       this.identity = undefined;
       if (!SETTING_COMMANDS.test(command)) this.writing().changedSchema = true;
     }
@@ -196,7 +204,12 @@ export class Session {
       const confirmed = this.host.confirm(status === 'I' ? written : written.sofar());
       this.confirming = confirming === undefined ? confirmed : confirming.then(() => confirmed);
     }
-    if (status === 'I') this.owner = undefined;
+    if (status === 'I') {
+      this.owner = undefined;
+      // A COMMIT that fails ends the transaction, and completes no command.
+      if (this.identityIsLocal) this.identity = undefined;
+    }
+    this.isDescribed = false;
     this.status = status;
     this.committed = false;
     this.isReady = true;

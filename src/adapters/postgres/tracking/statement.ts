@@ -14,13 +14,15 @@ export interface Uses {
   readonly names: readonly Name[];
   /** A plan does not show COLLATE. */
   readonly collates: boolean;
+  /** After `FROM posts p (a, b)`, a plan names the columns by these aliases. */
+  readonly renames: boolean;
   /** Why no trigger can cover it. */
   readonly obstacle: string | undefined;
 }
 
 export type Statement = Kind & {
-  /** The functions that it names; `undefined` if it is not understood. */
-  readonly calls?: readonly string[];
+  /** The functions that it names; `undefined` if it may run others, as EXECUTE and FETCH do, or is not understood. */
+  readonly calls?: readonly string[] | undefined;
 };
 
 type Kind =
@@ -32,6 +34,7 @@ type Kind =
 
 const LONGEST_TEXT = 262_144;
 const CONTROL = ['TransactionStmt', 'VariableSetStmt', 'VariableShowStmt'];
+const SELF_CONTAINED = [...CONTROL, 'SelectStmt', 'InsertStmt', 'UpdateStmt', 'DeleteStmt', 'MergeStmt'];
 const OBSTACLES: Readonly<Record<string, string>> = {
   InsertStmt: 'it writes',
   UpdateStmt: 'it writes',
@@ -57,7 +60,9 @@ export function examine(parser: SqlParser, text: string): Statement {
     const statements: Partial<Parser.Node>[] = (parser.parseSync(text).stmts ?? []).map(({ stmt }) => stmt ?? {});
     const kinds = statements.map((statement) => Object.keys(statement)[0]);
     const uses = usesOf(statements);
-    const calls = uses.names.filter(({ kind }) => kind === 'function').map(({ name }) => name);
+    const calls = kinds.every((kind) => SELF_CONTAINED.includes(kind))
+      ? uses.names.filter(({ kind }) => kind === 'function').map(({ name }) => name)
+      : undefined;
     if (statements.some((one) => 'VariableSetStmt' in one && one.VariableSetStmt?.name === 'TRANSACTION SNAPSHOT')) {
       return { kind: 'other', obstacle: 'it reads under a snapshot that may be older than the load', calls };
     }
@@ -83,6 +88,9 @@ export function namesIn(nodes: readonly Parser.Node[] | undefined): string[] {
 function usesOf(tree: object): Uses {
   const names = new Map<string, Name>();
   let collates = false;
+  let renames = false;
+  const functionAliases = new Set<string>();
+  const fields: string[][] = [];
   let obstacle: string | undefined;
   const use = (kind: Name['kind'], path: readonly (string | undefined)[]): void => {
     const name = { kind, schema: path.at(-2) ?? null, name: path.at(-1) ?? '' };
@@ -95,18 +103,26 @@ function usesOf(tree: object): Uses {
       pending.push(child);
       if (Object.hasOwn(OBSTACLES, key)) obstacle ??= OBSTACLES[key];
       else if (key === 'CollateClause' || key === 'collClause') collates = true;
-      else if (key === 'RangeVar') use('relation', [child.schemaname, child.relname]);
+      else if (key === 'RangeVar') {
+        use('relation', [child.schemaname, child.relname]);
+        renames ||= child.alias?.colnames !== undefined;
+      } else if (key === 'RangeFunction') functionAliases.add(child.alias?.aliasname);
       else if (key === 'funcname') use('function', namesIn(child));
       else if (key === 'A_Expr') use('operator', namesIn(child.name));
       else if (key === 'operName' || key === 'useOp') use('operator', namesIn(child));
-      else if (key === 'ColumnRef' && child.fields.length > 1) use('field', namesIn(child.fields).slice(-1));
+      else if (key === 'ColumnRef' && child.fields.length > 1) fields.push(namesIn(child.fields).slice(-2));
       else if (key === 'indirection') for (const name of namesIn(child)) use('function', [name]);
     }
+  }
+  // A function in FROM may give a value of any type, so `n.f` may be any function. Without an alias it has its own name.
+  const called = [...names.values()].filter(({ kind }) => kind === 'function').map(({ name }) => name);
+  for (const [owner, field] of fields) {
+    use(functionAliases.has(owner) || called.includes(owner) ? 'function' : 'field', [field]);
   }
   const used = [...names.values()];
   // It is planned after it has run, when its names may mean other tables.
   if (used.some(({ name }) => name === 'set_config') && used.some(({ kind }) => kind === 'relation')) {
     obstacle ??= 'it calls set_config in a statement that reads a table; send the two apart';
   }
-  return { names: used, collates, obstacle };
+  return { names: used, collates, renames, obstacle };
 }
