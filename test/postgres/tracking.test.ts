@@ -475,6 +475,17 @@ describe('writes', () => {
     await check('SELECT id FROM notes WHERE id = 1', [], { changes: ['DELETE FROM posts WHERE id = 1'] });
   });
 
+  test('are committed after the planning of a read has timed out on their connection', async () => {
+    const { pool, query, session, count } = await trackedSite('', { pool: { max: 1 } });
+    pool.options.query_timeout = 1000;
+    const locker = await session();
+    await locker.query('BEGIN; LOCK pg_catalog.pg_policy');
+    await expectUntracked(query(NAME, [1]), 'could not be looked up');
+    await locker.query('COMMIT');
+    await pool.query('INSERT INTO users VALUES (9)');
+    expect(await count('users WHERE id = 9')).toBe(1);
+  });
+
   test('of an outbox on the same pool work beside tracking', async () => {
     const { pool, cache, value, query } = await trackedSite();
     const outbox = await openOutbox({ pool, cache, singleProcess: true });
@@ -542,6 +553,19 @@ describe('schema changes', () => {
         `ALTER TABLE users DROP mail; ${rename(1)}`,
         rename(1),
       ],
+    });
+  });
+
+  test("count in a schema that is named like safehit's own, and for text search", async () => {
+    const { check } = await trackedSite(
+      `CREATE SCHEMA safehit_app; CREATE TABLE safehit_app.t AS SELECT 1 AS n; CREATE VIEW safehit_app.v AS TABLE safehit_app.t;
+      CREATE TEXT SEARCH CONFIGURATION mine (COPY = english)`,
+      { tables: ['safehit_app.t'] },
+    );
+    await check('TABLE safehit_app.t', [], { changes: ['ALTER TABLE safehit_app.t ADD m int'] });
+    await check('TABLE safehit_app.v', [], { changes: ['CREATE OR REPLACE VIEW safehit_app.v AS SELECT 2 AS n'] });
+    await check("SELECT to_tsvector('mine', 'cats')", [], {
+      changes: ['ALTER TEXT SEARCH CONFIGURATION mine ALTER MAPPING FOR asciiword WITH simple'],
     });
   });
 

@@ -6,15 +6,20 @@ import type { ErrorListener } from '../error-listener.js';
 import type { Fleet } from '../fleet.js';
 import { FIRST_USER_OID } from './catalog.js';
 import { SCHEMA_TAG } from './tags.js';
+import { IS_OURS } from './triggers.js';
 
 const POLL_MS = 1000;
 
 /**
  * A catalog row's `xmin` moves with every change, also one that is undone before the next look, such as a trigger
- * disabled for a while. Temporary objects are left out, since they come and go in ordinary work.
+ * disabled for a while. Temporary objects are left out, since they come and go in ordinary work, and so are
+ * safehit's own schemas, which hold no view and no tracked table.
  */
 const FINGERPRINT = `
-  WITH schemas AS (SELECT oid, xmin FROM pg_namespace WHERE nspname !~ '^(pg_|safehit(_|$))'),
+  WITH schemas AS (
+    SELECT oid, xmin FROM pg_namespace n WHERE nspname !~ '^pg_' AND (nspname !~ '^safehit(_|$)' OR EXISTS (
+      SELECT FROM pg_class c WHERE relnamespace = n.oid
+        AND (relkind = 'v' OR EXISTS (SELECT FROM pg_trigger t WHERE t.tgrelid = c.oid AND ${IS_OURS}))))),
   relations AS (
     SELECT oid, xmin, relfilenode FROM pg_class WHERE oid >= ${FIRST_USER_OID} AND relkind IN ('r', 'p', 'v', 'f', 'c')
       AND relpersistence = 'p' AND relnamespace IN (SELECT oid FROM schemas))
@@ -39,6 +44,8 @@ const FINGERPRINT = `
     ${['pg_enum', 'pg_operator', 'pg_cast', 'pg_collation']
       .map((catalog) => `UNION ALL SELECT concat_ws(' ', oid, xmin) FROM ${catalog} WHERE oid >= ${FIRST_USER_OID}`)
       .join('\n')}
+    UNION ALL SELECT concat_ws(' ', mapcfg, maptokentype, mapseqno, mapdict) FROM pg_ts_config_map
+    UNION ALL SELECT concat_ws(' ', oid, xmin) FROM pg_ts_dict
     UNION ALL SELECT concat_ws(' ', roleid, member, xmin) FROM pg_auth_members
     UNION ALL SELECT concat_ws(' ', oid, rolname, rolsuper, rolinherit, rolbypassrls) FROM pg_roles
   ) parts (part)`;

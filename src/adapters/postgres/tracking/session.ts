@@ -1,6 +1,6 @@
 // One connection of a tracked pool: whose transaction it is in, what it has written, and what its names mean.
-import type { PoolClient, QueryResult } from 'pg';
-import type { OriginRead } from '../../../core/port.js';
+import type { Client, PoolClient, QueryResult } from 'pg';
+import { ignore, type OriginRead } from '../../../core/port.js';
 import { ANNOUNCEMENT } from '../trigger-parts.js';
 import type { Ask } from './catalog.js';
 import { Written } from './writes.js';
@@ -58,7 +58,7 @@ export class Session {
 
   /** `submit` is the client's own `query`. */
   constructor(
-    client: PoolClient,
+    private readonly client: PoolClient,
     readonly submit: Submit,
     private readonly host: SessionHost,
   ) {
@@ -124,7 +124,7 @@ export class Session {
     this.isReady = false;
     const answer = (error: unknown, result?: unknown): void => {
       if (!error || this.isReady) done(error, result);
-      else if ((error as { severity?: string }).severity !== undefined) this.onReady = () => done(error);
+      else if (isFromServer(error)) this.onReady = () => done(error);
       else {
         // After a timeout in the client the statement may still be running, so nothing is known until the next answer.
         this.identity = undefined;
@@ -142,6 +142,8 @@ export class Session {
     new Promise((resolve, reject) => {
       const config = { text, rowMode: 'array', types: AS_TEXT, ...(mode && { queryMode: 'extended' }) };
       this.send(config, undefined, (error, result) => {
+        // After a timeout, pg may drop the ROLLBACK that follows without sending it.
+        if (error && !isFromServer(error)) this.abandon();
         if (error) reject(error);
         else resolve(([result].flat() as QueryResult[]).filter(({ fields }) => fields.length > 0).at(-1)?.rows ?? []);
       });
@@ -169,11 +171,18 @@ export class Session {
 
   /** Runs our own planning, whose SET LOCAL and ROLLBACK change nothing in the end. */
   async aside<T>(work: () => Promise<T>): Promise<T> {
-    const { identity, identityIsLocal } = this;
-    const result = await work();
+    const { identity, identityIsLocal, status } = this;
+    const result = await work().finally(() => {
+      if (this.status !== status) this.abandon();
+    });
     this.identity = identity;
     this.identityIsLocal = identityIsLocal;
     return result;
+  }
+
+  /** Closes a connection that may be left in a transaction of ours, where a later write would never be committed. */
+  private abandon(): void {
+    (this.client as PoolClient & Pick<Client, 'end'>).end().catch(ignore);
   }
 
   private writing(): Written {
@@ -217,4 +226,8 @@ export class Session {
     // Later, so that pg has seen this message too.
     if (onReady !== undefined) queueMicrotask(onReady);
   }
+}
+
+function isFromServer(error: unknown): boolean {
+  return (error as { severity?: string }).severity !== undefined;
 }

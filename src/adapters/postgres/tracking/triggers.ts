@@ -42,7 +42,8 @@ const { escapeLiteral: literal } = pg;
 
 /** SQL for the argument of the `pg_trigger` row `t`. */
 const SPEC = `convert_from(substring(t.tgargs FOR length(t.tgargs) - 1), getdatabaseencoding())::jsonb`;
-const IS_OURS = `starts_with(t.tgname::text, '${PREFIX}') AND t.tgnargs = 1`;
+/** SQL for whether the `pg_trigger` row `t` is one of tracking's. */
+export const IS_OURS = `starts_with(t.tgname::text, '${PREFIX}') AND t.tgnargs = 1`;
 /** Statement triggers miss the rows that a statement on a parent or child changes. */
 const IN_HIERARCHY = `(c.relkind = 'p' OR EXISTS (SELECT FROM pg_catalog.pg_inherits WHERE c.oid IN (inhrelid, inhparent)))`;
 
