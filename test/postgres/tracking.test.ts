@@ -556,6 +556,11 @@ describe('schema changes', () => {
     });
   });
 
+  test('include a SELECT INTO whose table hides another', async () => {
+    const { check } = await trackedSite('CREATE SCHEMA AUTHORIZATION CURRENT_USER');
+    await check(NAME, [1], { changes: ["SELECT 1 AS id, 'nearer' AS name INTO users"] });
+  });
+
   test("count in a schema that is named like safehit's own, and for text search", async () => {
     const { check } = await trackedSite(
       `CREATE SCHEMA safehit_app; CREATE TABLE safehit_app.t AS SELECT 1 AS n; CREATE VIEW safehit_app.v AS TABLE safehit_app.t;
