@@ -404,6 +404,7 @@ export class Flight implements Member, LoadOwner, Fence, Watcher {
   private async contend(tier: SharedTier, seen: SharedRead | undefined, reservation?: Reservation): Promise<void> {
     const { entries } = this;
     const key = entries.sharedKey(this.request.parts);
+    let wasBlind = false;
     // A refresh starts from a stale copy in memory, and the store may be ahead of it.
     for (let sighted = seen; !this.hasEnded; sighted = undefined) {
       if (sighted === undefined) {
@@ -412,6 +413,10 @@ export class Flight implements Member, LoadOwner, Fence, Watcher {
         if (!entries.engine.hasMemory) this.request = { ...this.request, previous: undefined };
         if (sighted.found && this.adoptIfNews(sighted.entry)) break;
       }
+      // Every claim would be turned away for an entry that is there and cannot be read, as when it is too large.
+      const isBlind = !sighted.found && sighted.reason === 'unavailable';
+      if (isBlind && wasBlind) return this.callOrigin(reservation);
+      wasBlind = isBlind;
       const contender = tier.contend({
         key,
         seen: sighted.seen,
@@ -423,7 +428,7 @@ export class Flight implements Member, LoadOwner, Fence, Watcher {
       while (answer === 'held' && (await this.waitFor(contender)) === 'claim') {
         answer = await this.bidWith(contender, reservation);
       }
-      if (this.waiters > 0) break;
+      if (this.waiters > 0 && !isBlind) break;
     }
     this.coordinated = true;
     this.finish({ kind: 'again', because: 'filled-elsewhere' });
