@@ -83,3 +83,12 @@ test('a server that has moved further away does not count as busy for good', () 
   expect(shareAfter(10_000)).toBeLessThan(0.25);
   expect(shareAfter(300_000)).toBe(1);
 });
+
+test('a relay of the second deploy takes the outbox back from a process of the first that started late', async () => {
+  const { stores, open, moving, owner } = await newFleet();
+  await open(moving('to'), true);
+  const moved = await owner();
+  await open(moving('from'));
+  await until('the outbox to be handed over again', async () => (await owner()) === moved);
+  await open(stores.PostgreSQL());
+});

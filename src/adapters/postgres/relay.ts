@@ -125,7 +125,7 @@ export class Relay {
     const { purged } = await this.fleet.invalidateCaches(tags);
     const kept = purged && (await this.keepForPurge(client, tags));
     // Only now: the store has accepted this salt and secret, which it does not while a fleet with others uses it.
-    if (owner === undefined && tags.size > 0) await this.fleet.own(client);
+    if ((owner === undefined && tags.size > 0) || this.fleet.mayReplace(owner)) await this.fleet.own(client);
     if (malformed.length > 0) await this.setAside(client, malformed);
     await run(client, 'COMMIT');
     // If the deletion fails, the purge is only made again.
