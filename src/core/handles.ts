@@ -169,6 +169,11 @@ export function isBackground(ctx: LoadContext): boolean {
   return loadOf(ctx).request.background;
 }
 
+/** Whether this load has read an answer that only `serveDisconnected` allowed. */
+export function isDisconnected(ctx: LoadContext): boolean {
+  return loadOf(ctx).disconnected !== undefined;
+}
+
 /** `ctx.previous` without its tags, for a loader that works them out again. */
 export function peekPrevious<V>(ctx: LoadContext<unknown, V>): V | undefined {
   return loadOf(ctx).previous(false) as V | undefined;

@@ -42,6 +42,7 @@ export {
   cacheHandle,
   DefinitionHandle,
   isBackground,
+  isDisconnected,
   type OpenFill,
   peekPrevious,
   publish,

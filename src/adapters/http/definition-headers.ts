@@ -28,7 +28,7 @@ export function cacheControl<A>(definition: Described<A>, decision?: Partial<Dec
   if (decision === undefined ? bypass !== undefined : decision.outcome === 'bypass') return 'private, no-store';
   if (decision === undefined || schema.scope !== 'public' || authorize !== undefined) return 'private, no-cache';
   if (decision.notStored && !STILL_VALID.includes(decision.notStored.reason)) return 'no-store';
-  if (hasRevisions || decision.nestedRevisions || decision.reason === 'disconnected') return 'public, no-cache';
+  if (hasRevisions || decision.nestedRevisions || decision.disconnectedMs !== undefined) return 'public, no-cache';
   const { staleWhileRevalidate, staleIfError } = decision.windows ?? contract;
   const left = decision.freshForMs ?? ttl;
   const seconds = (ms: number): number => Math.max(0, Math.floor(ms / 1000));

@@ -1,10 +1,10 @@
-import { type CacheStatus, isBackground, peekPrevious, publish } from '../../core/port.js';
+import { type CacheStatus, isBackground, isDisconnected, peekPrevious, publish } from '../../core/port.js';
 import type { Clock, LoadContext } from '../../index.js';
 import { type BodyLimits, discard, joinChunks, nextTurn, share, toReadable } from './body.js';
 import type { Exchange } from './exchange.js';
 import type { HitForPass } from './hit-for-pass.js';
 import { OriginFailure, type OriginResponse } from './origin.js';
-import { type Body, generated, relayed, tailor, whole } from './rules/answers.js';
+import { type Body, DISCONNECTED, generated, relayed, tailor, whole } from './rules/answers.js';
 import { isTracing } from './rules/credentials.js';
 import { hasNoBody, joinVary, without } from './rules/fields.js';
 import type { Profile } from './rules/profile.js';
@@ -94,12 +94,13 @@ export class Filler {
       void ctx.previous;
       response = { ...received, ...freshen(validated, received), body: validated.body, refusal: undefined };
     }
-    const status = { fwd: exchange.reason, fwdStatus: received.status };
+    const detail = isDisconnected(ctx) ? DISCONNECTED : undefined;
+    const status = { fwd: exchange.reason, fwdStatus: received.status, detail };
     const head = ctx.signal.aborted ? 'too-slow' : this.admit(exchange, response, sentAt);
     const tags = tagsOf(response.fields);
     if (typeof head === 'string' || tags === undefined) {
       const refusal = typeof head === 'string' ? head : 'tags';
-      const message = relayed(exchange.request, response, { ...status, detail: refusal }, this.profile);
+      const message = relayed(exchange.request, response, { ...status, detail: detail ?? refusal }, this.profile);
       // The client's validators were replaced on the way, so they are checked here.
       this.deliver(
         caller,

@@ -17,7 +17,16 @@ import { Exchange, type Outcome } from './exchange.js';
 import { Filler, ownValidators, type Progress } from './fill.js';
 import { HitForPass } from './hit-for-pass.js';
 import { type Origin, OriginFailure, type OriginResponse } from './origin.js';
-import { type Body, generated, hitStatus, type Message, relayed, tailor, whole } from './rules/answers.js';
+import {
+  type Body,
+  DISCONNECTED,
+  generated,
+  hitStatus,
+  type Message,
+  relayed,
+  tailor,
+  whole,
+} from './rules/answers.js';
 import type { Directives } from './rules/directives.js';
 import { type Profile, profileOf, type Role } from './rules/profile.js';
 import { type Audience, type CacheRequest, isSafe, Trait } from './rules/request.js';
@@ -212,7 +221,7 @@ export class ResponseCache {
   }
 
   /** A waiter shares a response only if it could have had it from the store. */
-  private collapse(exchange: Exchange, head: StoredHead, open: () => Body | undefined): void {
+  private collapse(exchange: Exchange, head: StoredHead, open: () => Body | undefined, detail?: string): void {
     const { request, asked } = exchange;
     const now = this.clock.wallTime();
     const age = ageOf(head, now);
@@ -221,7 +230,7 @@ export class ResponseCache {
       exchange.settle(selects(head, request) ? { kind: 'alone' } : { kind: 'other-variant', found: head });
       return;
     }
-    const full = whole(request, head, body, age, { fwd: exchange.reason, collapsed: true }, this.profile);
+    const full = whole(request, head, body, age, { fwd: exchange.reason, collapsed: true, detail }, this.profile);
     const message = tailor(request, full, this.profile, now);
     if (message.body !== body) discard(body);
     exchange.answer(message);
@@ -229,26 +238,29 @@ export class ResponseCache {
 
   private conclude(exchange: Exchange, decision: Detailed<Stored>): void {
     const { outcome, value: stored } = decision;
-    exchange.reportFate(fateOf(decision));
+    const label = decision.disconnectedMs === undefined ? undefined : DISCONNECTED;
+    exchange.reportFate(label === undefined ? fateOf(decision) : { ...fateOf(decision), detail: label });
     // A failure of its own load is the answer, unless a stored response stands in below.
     exchange.load?.catch((error: unknown) => this.report(exchange, error));
     if (exchange.settled) return;
     if (outcome !== 'miss' && stored !== undefined && selects(stored, exchange.request)) {
       // Without room to hold the body, the origin streams it at the client's pace.
       if (exchange.load === undefined && !this.transit.admits(stored.body)) exchange.settle({ kind: 'alone' });
-      else
-        exchange.answer(
-          outcome === 'stale-if-error' ? this.standIn(exchange, stored) : this.serve(exchange.request, stored),
-        );
+      else if (outcome === 'stale-if-error')
+        exchange.answer(this.standIn(exchange, stored, { fwd: 'stale', detail: label ?? 'stale-if-error' }));
+      else if (label === undefined) exchange.answer(this.serve(exchange.request, stored));
+      else {
+        const status = hitStatus(stored, ageOf(stored, this.clock.wallTime()));
+        exchange.answer(this.standIn(exchange, stored, { ...status, detail: label }));
+      }
     } else if (exchange.load === undefined) {
       if (stored === undefined) exchange.settle({ kind: 'alone' });
-      else this.collapse(exchange, stored, () => stored.body);
+      else this.collapse(exchange, stored, () => stored.body, label);
     }
   }
 
-  private standIn(exchange: Exchange, stored: StoredResponse): Message {
+  private standIn(exchange: Exchange, stored: StoredResponse, status: CacheStatus): Message {
     const now = this.clock.wallTime();
-    const status = { fwd: 'stale', detail: 'stale-if-error' } as const;
     const full = whole(exchange.request, stored, stored.body, ageOf(stored, now), status, this.profile);
     return tailor(exchange.request, full, this.profile, now);
   }

@@ -16,6 +16,7 @@ export function bypassStatus(reason: ModelBypassReason): string {
 
 /** `declined` is the adapter's own reason for not storing, which the engine knows only as a refusal. */
 export function decisionStatus(decision: Decision, declined: string | undefined): string {
+  if (decision.reason === 'disconnected') return cacheStatus({ hit: true, detail: decision.reason });
   if (decision.outcome !== 'miss') return HIT;
   const refusal = declined ?? decision.notStored?.reason;
   const detail = refusal ?? decision.reason;

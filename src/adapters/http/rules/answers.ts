@@ -20,6 +20,8 @@ export interface Message extends ResponseHead {
 }
 
 export const NO_BYTES: Uint8Array = Buffer.alloc(0);
+/** The `detail` of an answer under `serveDisconnected`. */
+export const DISCONNECTED = 'disconnected';
 export const NO_COOKIES: readonly string[] = [];
 
 const OF_THE_CONTENT = ['content-type', 'content-length', 'content-encoding', 'content-language', 'content-digest'];
@@ -32,6 +34,13 @@ function outward(request: CacheRequest, fields: Fields, status: CacheStatus, pro
   if (profile.conceals) {
     sent['cache-control'] = /no-store/i.test(fields['cache-control'] ?? '') ? 'private, no-store' : 'private, no-cache';
     if (fields.etag !== undefined) sent.etag = marked(fields.etag, request.audience);
+  }
+  // It may have been invalidated, and another cache would keep it past its bound and past the purge.
+  if (status.detail === DISCONNECTED && !profile.conceals) {
+    const limits = fields['cache-control']?.match(/private|no-store|no-transform/gi) ?? [];
+    sent['cache-control'] = [...limits, 'no-cache'].join(', ');
+    delete sent['cdn-cache-control'];
+    delete sent['surrogate-control'];
   }
   sent['cache-status'] = cacheStatus(status, fields['cache-status']);
   return sent;
