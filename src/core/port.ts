@@ -31,6 +31,7 @@ export {
 } from '../fleet/coherent-tier.js';
 export { viewOf } from '../fleet/host-view.js';
 export type { Reconciliation } from '../fleet/reconciler.js';
+export { parseStoreOptions } from '../fleet/store-options.js';
 export { DEFAULT_TIMEOUT_MS, LEASE_MS, TRUST_MS } from '../fleet/timing.js';
 export { type CacheStatus, cacheStatus, type ForwardReason } from './cache-status.js';
 export { sleep } from './clock.js';

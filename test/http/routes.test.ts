@@ -71,8 +71,16 @@ test('whatever path an origin could take for a bypassed one is bypassed, and a l
     (path) => posix.normalize(decode(path.replace(/;[^/]*/g, ''))),
     (path) => posix.normalize(decode(path).replaceAll('\\', '/')),
   ];
-  const guarded = new Routes({ trustProxy: false, rules: [{ path: '/admin/', bypass: true }] });
-  const lenient = new Routes({ trustProxy: false, rules: [{ path: '/static/', defaultTtl: '1h' }] });
+  const guarded = new Routes({
+    origin: new URL('http://origin'),
+    trustProxy: false,
+    rules: [{ path: '/admin/', bypass: true }],
+  });
+  const lenient = new Routes({
+    origin: new URL('http://origin'),
+    trustProxy: false,
+    rules: [{ path: '/static/', defaultTtl: '1h' }],
+  });
   const piece = fc.constantFrom(...'admin/ static/ Admin %61dmin x / / . .. %2e %252e %2f %5c \\ ; #'.split(' '));
   const paths = fc.array(piece, { maxLength: 7 }).map((pieces) => `/${pieces.join('')}`);
   const holds = (path: string) => {
@@ -86,7 +94,11 @@ test('whatever path an origin could take for a bypassed one is bypassed, and a l
 });
 
 test('a path that a trusted proxy restates is not taken at its word', () => {
-  const routes = new Routes({ trustProxy: true, rules: [{ path: '/admin/', bypass: true }] });
+  const routes = new Routes({
+    origin: new URL('http://origin'),
+    trustProxy: true,
+    rules: [{ path: '/admin/', bypass: true }],
+  });
   const bypasses = (restated: string) => routes.routeFor('/a', { 'x-original-url': restated }).bypass;
   expect([bypasses('/admin/x'), bypasses('/a')]).toEqual([true, false]);
 });

@@ -107,6 +107,15 @@ describe('narrowing', () => {
     await check('SELECT title FROM swapped WHERE id = 5', [], { changes: ["INSERT INTO posts VALUES (11, 5, 'new')"] });
   });
 
+  test('not by text that is compared as an array', async () => {
+    const { check } = await trackedSite(
+      "CREATE TABLE a (id int PRIMARY KEY, s text); CREATE TABLE b (s text); CREATE INDEX ON b (s); INSERT INTO a VALUES (1, '{x}')",
+    );
+    await check('SELECT b.s FROM a JOIN b ON a.s::text[] = b.s::text[] WHERE a.id = 1', [], {
+      changes: ["INSERT INTO b VALUES ('{ x }')"],
+    });
+  });
+
   test('a name is looked up again after a failed COMMIT, an EXECUTE or a CREATE TABLE AS', async () => {
     const { pool, query, value } = await trackedSite(
       `CREATE SCHEMA b; CREATE TABLE b.users AS SELECT 1 AS id, 'b' AS name;

@@ -2,15 +2,13 @@ import {
   CoherentTier,
   checkCount,
   checkOptionNames,
-  checkType,
   invalidOption,
   parseDuration,
-  quietly,
+  parseStoreOptions,
   type Reconciliation,
   type Session,
-  TRUST_MS,
 } from '../../core/port.js';
-import { type Duration, SafehitError, type Store } from '../../index.js';
+import type { Duration, SafehitError, Store } from '../../index.js';
 import type { Driver } from './driver.js';
 import { ioredisDriver } from './ioredis.js';
 import { nodeRedisDriver, urlDriver } from './node-redis.js';
@@ -61,7 +59,6 @@ export interface RedisStore extends Store {
 }
 
 const OPTIONS = ['url', 'client', 'secret', 'timeout', 'replicas', 'endpointLag', 'onError'];
-const SHORTEST_SECRET = 16;
 
 /**
  * A tier that every process shares, through Redis 6 or later, or Valkey. Once `await invalidate(...)` resolves, no
@@ -73,12 +70,10 @@ const SHORTEST_SECRET = 16;
 export function redisStore(options: RedisStoreOptions): RedisStore {
   checkOptionNames(options, OPTIONS, 'redisStore');
   const driver = driverFor(options);
-  const secret = checkSecret(options);
-  const timeoutMs = options.timeout === undefined ? undefined : checkTimeout(options.timeout);
+  const { secret, timeoutMs, reporter } = parseStoreOptions(options, 'redisStore');
   const replicas = options.replicas === undefined ? undefined : checkCount(options.replicas, 'redisStore: replicas', 0);
   const endpointLagMs = checkEndpointLag(options, driver);
-  const onError = checkType(options.onError, 'function', 'redisStore: onError') ?? warn;
-  const onOutage = (cause: unknown): void => quietly(() => onError(unavailable(cause)));
+  const onOutage = reporter('Redis, so reads go to the origin and invalidations fail');
   let tier: CoherentTier | undefined;
 
   return {
@@ -114,19 +109,6 @@ function driverFor({ url, client }: RedisStoreOptions): Driver {
   return 'defineCommand' in client ? ioredisDriver(client) : nodeRedisDriver(client);
 }
 
-/** An unset environment variable must not quietly turn the keying off. */
-function checkSecret(options: RedisStoreOptions): string | undefined {
-  const { secret } = options;
-  if (!('secret' in options) || (typeof secret === 'string' && secret.length >= SHORTEST_SECRET)) return secret;
-  throw invalidOption('redisStore: secret', `a string of at least ${SHORTEST_SECRET} characters, or left out`);
-}
-
-function checkTimeout(timeout: Duration): number {
-  const timeoutMs = parseDuration(timeout, 'redisStore: timeout');
-  if (timeoutMs > 0 && timeoutMs <= TRUST_MS) return timeoutMs;
-  throw invalidOption('redisStore: timeout', `above 0 and at most ${TRUST_MS} ms, after which a renewal is of no use`);
-}
-
 function checkEndpointLag({ endpointLag, replicas }: RedisStoreOptions, driver: Driver): number | undefined {
   if (endpointLag === undefined) return undefined;
   const subject = 'redisStore: endpointLag';
@@ -135,18 +117,4 @@ function checkEndpointLag({ endpointLag, replicas }: RedisStoreOptions, driver: 
   const lagMs = parseDuration(endpointLag, subject);
   if (Number.isFinite(lagMs)) return lagMs;
   throw invalidOption(subject, 'finite');
-}
-
-function unavailable(cause: unknown): SafehitError<'SAFEHIT_STORE_UNAVAILABLE'> {
-  // Trouble that leaves the log working comes with its own account of what is lost.
-  if (cause instanceof SafehitError && cause.message.startsWith('safehit cannot use ')) {
-    return cause as SafehitError<'SAFEHIT_STORE_UNAVAILABLE'>;
-  }
-  const detail = cause instanceof Error ? cause.message || cause.name : String(cause);
-  const message = `safehit cannot use Redis, so reads go to the origin and invalidations fail. The cause: ${detail}`;
-  return new SafehitError('SAFEHIT_STORE_UNAVAILABLE', message, { cause });
-}
-
-function warn(error: SafehitError<'SAFEHIT_STORE_UNAVAILABLE'>): void {
-  process.emitWarning(error.message, { code: error.code });
 }

@@ -1,7 +1,7 @@
 // One load at a time: which flight a read may join, and whether it may have that flight's result.
 import type { Entries, Lookup } from '../entries.js';
 import type { ReadHooks } from '../hooks.js';
-import type { ErrorClass } from '../model/decision.js';
+import type { ErrorClass, NotStoredReason } from '../model/decision.js';
 import { AGELESS, type Freshness, isBeyondLeases, type Stamp } from '../model/entry.js';
 import { SafehitError } from '../model/errors.js';
 import { mayServe } from '../model/guard.js';
@@ -16,6 +16,9 @@ import { Origin } from './origin.js';
 
 /** Superseded loads of one identity that may run beside its current one. */
 const MOST_SUPERSEDED = 2;
+
+/** The shared tier knows of an invalidation, the origin may not have shown one yet, or the value's tags are not all known. */
+const UNKNOWN_TO_THE_LOG = new Set<NotStoredReason | undefined>(['invalidated', 'origin-lag', 'untracked']);
 
 /** A read that waits for a load. */
 export interface Waiter {
@@ -187,9 +190,7 @@ function passes(waiter: Waiter, load: Load, stamp: Stamp, rules?: (now: number) 
 
 /** Whether a waiter may have the value of a load that another read started. */
 export function mayTake(waiter: Waiter, { load, entry, notStored, confirmed }: Loaded): boolean {
-  // The shared tier knows of an invalidation that this process may not, or the origin may not have shown one yet.
-  if (!isEarly(waiter, load) && (notStored?.reason === 'invalidated' || notStored?.reason === 'origin-lag'))
-    return false;
+  if (!isEarly(waiter, load) && UNKNOWN_TO_THE_LOG.has(notStored?.reason)) return false;
   // Nobody has asked about the nested reads' revisions since this read began.
   if (entry.dependencies.length > 0 && waiter.ticket >= confirmed) return false;
   const rules = waiter.hooks?.freshness;

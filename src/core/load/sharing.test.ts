@@ -1,8 +1,8 @@
-// What a load publishes before its end has not been confirmed, so a read that joins it gets that only if nothing is in doubt.
+// A read that joins a load gets what has not been confirmed, such as what it publishes early, only if nothing is in doubt.
 import { expect, test } from 'vitest';
 import { acme, withHeldLoads } from '../engine.fixture.js';
 import { INTERNAL } from '../hooks.js';
-import { publish } from '../port.js';
+import { publish, TrackedCache } from '../port.js';
 
 function withListeners(definition = {}) {
   const made = withHeldLoads(definition);
@@ -45,4 +45,14 @@ test('nor anyone but its starter, once it has turned out to be private', async (
   loads[0].ctx.noStore({ share: false });
   publish(loads[0].ctx, 'stream');
   expect(heard).toEqual(['starter']);
+});
+
+test('a later read does not get a value whose queries could not be traced', async () => {
+  const { docs, cache, loads, clock } = withListeners();
+  const reads = Promise.all([docs.get(acme), docs.get(acme)]);
+  new TrackedCache(cache).doubtRunningLoads();
+  loads[0].resolve('old');
+  await clock.settle();
+  loads[1]?.resolve('new');
+  expect(await reads).toEqual(['old', 'new']);
 });

@@ -2,18 +2,15 @@ import {
   type CoherenceOptions,
   CoherentTier,
   checkOptionNames,
-  checkType,
   invalidOption,
-  parseDuration,
-  quietly,
+  parseStoreOptions,
   type RelocatingHost,
   type SharedTier,
   type TierHost,
-  TRUST_MS,
   viewOf,
   withLayout,
 } from '../../../core/port.js';
-import { type Duration, SafehitError, type Store } from '../../../index.js';
+import type { Duration, SafehitError, Store } from '../../../index.js';
 import { PostgresLog } from './postgres-log.js';
 import { splitBackend } from './split-backend.js';
 
@@ -31,7 +28,6 @@ export interface PostgresStoreOptions {
 }
 
 const OPTIONS = ['url', 'values', 'secret', 'timeout', 'onError'];
-const SHORTEST_SECRET = 16;
 const LOG_OUTAGE = 'its log in PostgreSQL, so reads go to the origin and invalidations fail';
 const VALUES_OUTAGE = 'the server of its values, so each process loads for itself. Memory and invalidations still work';
 
@@ -48,10 +44,7 @@ export function postgresStore(options: PostgresStoreOptions): Store {
   const url = checkUrl(options.url);
   const { values } = options;
   if (values !== undefined && typeof values?.connect !== 'function') throw invalidValues();
-  const secret = checkSecret(options);
-  const timeoutMs = options.timeout === undefined ? undefined : checkTimeout(options.timeout);
-  const onError = checkType(options.onError, 'function', 'postgresStore: onError') ?? warn;
-  const reporter = (outage: string) => (cause: unknown) => quietly(() => onError(unavailable(outage, cause)));
+  const { secret, timeoutMs, reporter } = parseStoreOptions(options, 'postgresStore');
   const own = { secret, timeoutMs, onOutage: reporter(LOG_OUTAGE), onEntryOutage: reporter(VALUES_OUTAGE) };
 
   return {
@@ -104,31 +97,4 @@ function checkUrl(url: unknown): string {
     'postgresStore: url',
     url === undefined ? `${expected} (is the environment variable set?)` : expected,
   );
-}
-
-/** An unset environment variable must not quietly turn the keying off. */
-function checkSecret(options: PostgresStoreOptions): string | undefined {
-  const { secret } = options;
-  if (!('secret' in options) || (typeof secret === 'string' && secret.length >= SHORTEST_SECRET)) return secret;
-  throw invalidOption('postgresStore: secret', `a string of at least ${SHORTEST_SECRET} characters, or left out`);
-}
-
-function checkTimeout(timeout: Duration): number {
-  const timeoutMs = parseDuration(timeout, 'postgresStore: timeout');
-  if (timeoutMs > 0 && timeoutMs <= TRUST_MS) return timeoutMs;
-  throw invalidOption(
-    'postgresStore: timeout',
-    `above 0 and at most ${TRUST_MS} ms, after which a renewal is of no use`,
-  );
-}
-
-function unavailable(outage: string, cause: unknown): SafehitError<'SAFEHIT_STORE_UNAVAILABLE'> {
-  // The tier has already said what is lost.
-  if (cause instanceof SafehitError && cause.message.startsWith('safehit cannot use ')) return cause;
-  const detail = cause instanceof Error ? cause.message || cause.name : String(cause);
-  return new SafehitError('SAFEHIT_STORE_UNAVAILABLE', `safehit cannot use ${outage}. The cause: ${detail}`, { cause });
-}
-
-function warn(error: SafehitError<'SAFEHIT_STORE_UNAVAILABLE'>): void {
-  process.emitWarning(error.message, { code: error.code });
 }

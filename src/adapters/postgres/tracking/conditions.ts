@@ -78,7 +78,8 @@ function familyOfCast(type: TypeName | undefined): Family | undefined {
 function columnOf(node: Node): ColumnTerm | undefined {
   const cast = 'TypeCast' in node ? node.TypeCast : undefined;
   const inner = cast?.arg ?? node;
-  const family = cast && familyOfCast(cast.typeName);
+  // As an array, text has many spellings.
+  const family = cast && !cast.typeName?.arrayBounds ? familyOfCast(cast.typeName) : undefined;
   if (!('ColumnRef' in inner) || (cast !== undefined && family === undefined)) return undefined;
   const names = namesIn(inner.ColumnRef.fields);
   return names.length === 2 ? { alias: names[0], column: names[1], family } : undefined;
