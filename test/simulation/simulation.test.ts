@@ -9,6 +9,11 @@ test('a seed replays exactly, and another differs', async () => {
   expect(histories[0]).not.toEqual(histories[2]);
 });
 
+test('a slow check of a repeated answer does not lengthen its TTL', async () => {
+  const { violations, totals } = await new World(8703).run();
+  expect([violations, totals.takeovers > 0]).toEqual([[], true]);
+});
+
 test.each(Object.keys(MUTANTS))('the simulation catches a missing %s', async (guard) => {
   const restore = MUTANTS[guard]();
   let seed = 0;

@@ -298,7 +298,7 @@ export class Flight implements Member, LoadOwner, Fence, Watcher {
   resolve(load: Load, value: unknown, now: number): void {
     if (!this.isCurrent(load)) this.entries.counters.fencedFills++;
     else if (!this.mayBeReplay()) this.commit(load, value, undefined, now);
-    else void this.checkReplay(load, () => this.commit(load, value, undefined, this.entries.engine.clock.now()));
+    else void this.checkReplay(load, () => this.commit(load, value, undefined, now, this.entries.engine.clock.now()));
   }
 
   /** `load` is `undefined` when the flight never reached the origin. */
@@ -464,13 +464,13 @@ export class Flight implements Member, LoadOwner, Fence, Watcher {
     return true;
   }
 
-  /** With `errorTtl`, `result` is an error to cache. */
-  private commit(load: Load, result: unknown, errorTtl: number | undefined, now: number): void {
+  /** With `errorTtl`, `result` is an error to cache. Its age counts from `endedAt`, also if checks have taken time since. */
+  private commit(load: Load, result: unknown, errorTtl: number | undefined, endedAt: number, now = endedAt): void {
     this.state = { step: 'committing', load };
     let outcome: Maybe<Outcome>;
     try {
       outcome = commit(
-        errorTtl === undefined ? sealValue(load, result, now) : sealError(load, result, errorTtl, now),
+        errorTtl === undefined ? sealValue(load, result, endedAt) : sealError(load, result, errorTtl, endedAt),
         this,
         now,
       );
