@@ -145,7 +145,7 @@ export class Read implements Query, Waiter, Report, Inner {
         } else if (outcome.because === 'unshared') round = MAX_ROUNDS;
         else if (outcome.because === 'batch-failed') this.alone = true;
         else if (outcome.because === 'filled-elsewhere') this.coalesced = true;
-        else if (++moves === MAX_REVISION_MOVES) throw this.unstable();
+        else if (outcome.because === 'revision-moved' && ++moves === MAX_REVISION_MOVES) throw this.unstable();
       }
       reservation?.cancel();
       const entry = this.entry as Entry;

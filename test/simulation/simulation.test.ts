@@ -9,8 +9,11 @@ test('a seed replays exactly, and another differs', async () => {
   expect(histories[0]).not.toEqual(histories[2]);
 });
 
-test('a slow check of a repeated answer does not lengthen its TTL', async () => {
-  const { violations, totals } = await new World(8703).run();
+test.each([
+  ['a slow check of a repeated answer does not lengthen its TTL', 8703],
+  ['repeated answers that are refused do not fail the read', 17_839],
+])('%s', async (_title, seed) => {
+  const { violations, totals } = await new World(seed).run();
   expect([violations, totals.takeovers > 0]).toEqual([[], true]);
 });
 

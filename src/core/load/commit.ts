@@ -34,7 +34,10 @@ export type Outcome =
       readonly load?: Load | undefined;
     }
   /** Nothing to hand out: the waiter starts again. */
-  | { readonly kind: 'again'; readonly because: 'filled-elsewhere' | 'revision-moved' | 'unshared' | 'batch-failed' };
+  | {
+      readonly kind: 'again';
+      readonly because: 'filled-elsewhere' | 'revision-moved' | 'replayed' | 'unshared' | 'batch-failed';
+    };
 
 /** The flight's right to store. */
 export interface Fence {

@@ -327,7 +327,7 @@ export class Flight implements Member, LoadOwner, Fence, Watcher {
     const isSame = load.dependencies.length === 0;
     this.state = { step: 'committing', load };
     const isAccepted = isSame && (await this.granted?.lease.acceptsReplay?.(this.withImplied(load.tags)));
-    if (!isAccepted) this.finish({ kind: 'again', because: 'revision-moved' });
+    if (!isAccepted) this.finish({ kind: 'again', because: 'replayed' });
     else if (!this.hasEnded) proceed();
   }
 
