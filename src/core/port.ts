@@ -32,7 +32,7 @@ export {
 export { viewOf } from '../fleet/host-view.js';
 export type { Reconciliation } from '../fleet/reconciler.js';
 export { parseStoreOptions } from '../fleet/store-options.js';
-export { DEFAULT_TIMEOUT_MS, LEASE_MS, TRUST_MS } from '../fleet/timing.js';
+export { DEFAULT_TIMEOUT_MS, LEASE_MS } from '../fleet/timing.js';
 export { type CacheStatus, cacheStatus, type ForwardReason } from './cache-status.js';
 export { sleep } from './clock.js';
 export { Deadline, retryPause } from './deadline.js';
@@ -64,7 +64,6 @@ export {
   type InvalidationMode,
   impliedTag,
   MAX_TAG_LENGTH,
-  MAX_TAGS_PER_ENTRY,
   MAX_TAGS_PER_INVALIDATION,
   SHAPES,
   type TagId,
