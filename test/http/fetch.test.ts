@@ -30,7 +30,7 @@ test('a hit is a Response in every way, and its bytes are its own', async () => 
       .end(gzipSync('\ufeff{"é":1}')),
   );
   new Uint8Array(await (await fetch(url)).arrayBuffer()).fill(0);
-  const hit = await fetch(new Request(`${url}/#part`));
+  const hit = await fetch(`${url}/#part`);
   expect(hit).toBeInstanceOf(Response);
   expect([hit.url, hit.ok, hit.redirected, hit.headers.get('content-encoding')]).toEqual([
     `${url}/`,
@@ -131,7 +131,8 @@ test('each step of a redirect is stored on its own terms, and credentials stay w
     expect([response.url, response.redirected, await response.text()]).toEqual([`${away.url}/`, true, 'undefined']);
   }
   expect([calls(), away.calls()]).toEqual([3, 2]);
-  expect((await fetch(new Request(url))).url).toBe(`${away.url}/`);
+  const vouched = cachedFetch(createCache(), { sameForEveryone: true });
+  for (const get of [fetch, vouched, vouched]) expect((await get(new Request(url))).url).toBe(`${away.url}/`);
   await expect(fetch(url, { redirect: 'error' })).rejects.toThrow(TypeError);
 });
 
@@ -202,10 +203,10 @@ describe.each(['authorization', 'cookie', 'x-shop', 'accept-language'])('a trans
     expect(texts).toEqual(['ann', 'bob', absent, 'ann']);
   });
 
-  test('responses are still kept for a field that the caller gives, and for one principal', async () => {
+  test('responses are still kept for one principal, and for a field that is added above the cache', async () => {
     const { transport, read, calls } = await varyingBy(name);
-    const get = cachedFetch(createCache(), { fetch: transport });
-    const own = get.as({ tenant: 'acme', principal: 'bob' });
+    const get = cachedFetch(createCache());
+    const own = cachedFetch(createCache(), { fetch: transport }).as({ tenant: 'acme', principal: 'bob' });
     for (let i = 0; i < 2; i++) {
       expect(await read(get, undefined, { headers: { [name]: 'ann' } })).toBe('ann');
       expect(await read(own, 'bob')).toBe('bob');

@@ -207,7 +207,7 @@ describe('on one Redis', () => {
   const page = (text: string) => async () => new Response(text, { headers: { ...SHARED, 'cache-tag': 'config' } });
   const WRAPPERS = {
     cacheHandler: (cache, text, options) => cacheHandler(cache, page(text), options),
-    cachedFetch: (cache, text, options) => cachedFetch(cache, { ...options, fetch: page(text) }),
+    cachedFetch: (cache, text, options) => cachedFetch(cache, { ...options, fetch: page(text), sameForEveryone: true }),
   };
 
   test.each(Object.entries(WRAPPERS))('services share responses only under a name: %s', async (name, wrap) => {

@@ -14,7 +14,8 @@ test("a value goes with a fetched response's tags, also if its loader read only 
     'cache-tag': 'price',
     'x-version': String(++version),
   });
-  const get = cachedFetch(cache, { fetch: async () => new Response(new ReadableStream(), { headers: headers() }) });
+  const service = async () => new Response(new ReadableStream(), { headers: headers() });
+  const get = cachedFetch(cache, { fetch: service, sameForEveryone: true });
   const load = async () => (await get('http://origin.test/price')).headers.get('x-version');
   const versions = cache.define({ ...base, name: 'version', load });
   expect([await versions.get({}), await versions.get({})]).toEqual(['1', '1']);

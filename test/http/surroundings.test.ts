@@ -363,6 +363,26 @@ describe.each(['authorization', 'cookie', 'x-shop'])('authentication that remove
     expect(texts).toEqual(['ann 1', 'bob 2', 'nobody 3', 'ann 4', 'nobody 3']);
   });
 
+  test.each(['honoCache', 'cacheHandler'])('nor does it in %s, where no server shows the request', async (way) => {
+    const page = (c) => c.text(c.get('user'), 200, { ...SHARED, vary: name });
+    const cache = createCache();
+    const handle = cacheHandler(cache, (_, c) => page(c));
+    const app = new Hono().use((c, next) => {
+      const { headers } = c.req.raw;
+      c.set('user', headers.get(name) ?? 'nobody');
+      if (name === 'authorization') headers.set(name, 'redacted');
+      else headers.delete(name);
+      return next();
+    });
+    if (way === 'honoCache') app.get('/', honoCache(cache), page);
+    else app.get('/', (c) => handle(c.req.raw, c));
+    for (const user of [undefined, 'ann', 'bob']) {
+      const response = await app.request('/', { headers: user && { [name]: user } });
+      expect(await response.text()).toBe(user ?? 'nobody');
+      await until(() => cache.stats().loadsRunning === 0);
+    }
+  });
+
   test("leaves a principal's own pages cached", async () => {
     const ask = await serve({ scope: 'principal', tenant: () => 'acme', principal: (req) => req.res.locals.user });
     expect([await ask('ann'), await ask('bob'), await ask('ann')]).toEqual(['ann 1', 'bob 2', 'ann 1']);

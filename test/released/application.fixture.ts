@@ -49,7 +49,9 @@ export function openApplication({ core, http, ai }, store: unknown, by: string) 
   const headers = { 'cache-control': 'public, max-age=2000000000', etag: '"1"', vary: 'accept-language' };
   const page = async () => loaded(new Response(`page by ${by}`, { headers: { ...headers, 'cache-tag': 'pages' } }));
   const handle = http.cacheHandler(cache, page, { name: 'pages' });
-  const fetchPage = http.cachedFetch(cache, { name: 'fetched', fetch: page });
+  // The upgrade step for a custom fetch. Release 0.1.0 has no such option.
+  const vouched = by === 'today' && { sameForEveryone: true };
+  const fetchPage = http.cachedFetch(cache, { name: 'fetched', fetch: page, ...vouched });
   const english = { headers: { 'accept-language': 'en' } };
   const seen = async (answer) => {
     const response = await answer;

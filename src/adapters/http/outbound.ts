@@ -1,67 +1,52 @@
 // The HTTP requests that this process sends, as `fetch`, undici and `node:http` report them.
-import { subscribe } from 'node:diagnostics_channel';
+import { channel } from 'node:diagnostics_channel';
 import type { ClientRequest } from 'node:http';
 import { normalHost } from './rules/request.js';
 
+/** As in `CacheRequest`. */
 export interface Outbound {
-  /** As in `CacheRequest`. */
   readonly host: string;
   readonly target: string;
-  /** Its fields, with their names in lower case. */
-  lines(): [name: string, value: string][];
 }
 
 type Watcher = (outbound: Outbound) => void;
 
-interface UndiciRequest {
-  readonly origin: string | URL | undefined;
-  readonly path: string;
-  /** Names and values in turn, or before undici 6 the lines as text. */
-  readonly headers: readonly unknown[] | string;
-}
-
-export const ANY_HOST = Symbol('any host');
-const watchers = new Map<string | typeof ANY_HOST, Set<Watcher>>();
+const UNDICI = channel('undici:request:create');
+const NODE = channel('http.client.request.start');
+const watchers = new Set<Watcher>();
 let isSubscribed = false;
 
 /** `watcher` runs in the sender's async context, until the function that this returns is called. */
-export function watchOutbound(host: string | typeof ANY_HOST, watcher: Watcher): () => void {
+export function watchOutbound(watcher: Watcher): () => void {
+  watchers.add(watcher);
   if (!isSubscribed) {
     isSubscribed = true;
-    subscribe('undici:request:create', (message) => report(ofUndici, message));
-    subscribe('http.client.request.start', (message) => report(ofNode, message));
+    UNDICI.subscribe(onUndici);
+    NODE.subscribe(onNode);
   }
-  const ofHost = watchers.get(host) ?? new Set();
-  watchers.set(host, ofHost.add(watcher));
-  return () => {
-    if (ofHost.delete(watcher) && ofHost.size === 0) watchers.delete(host);
-  };
+  return () => void watchers.delete(watcher);
 }
 
-function report<R>(describe: (request: R) => Outbound, message: unknown): void {
-  if (watchers.size === 0) return;
-  const outbound = describe((message as { request: R }).request);
-  for (const host of [outbound.host, ANY_HOST] as const) {
-    for (const watcher of watchers.get(host) ?? []) watcher(outbound);
+/** Whether other code is handed each request of `fetch` while it can still add fields. */
+export function hasOtherSubscribers(): boolean {
+  if (!isSubscribed) return UNDICI.hasSubscribers;
+  // A channel does not count its subscribers, so this file's own has to step aside.
+  UNDICI.unsubscribe(onUndici);
+  const { hasSubscribers } = UNDICI;
+  isSubscribed = watchers.size > 0;
+  if (isSubscribed) UNDICI.subscribe(onUndici);
+  else NODE.unsubscribe(onNode);
+  return hasSubscribers;
+}
+
+function onUndici(message: unknown): void {
+  const { origin, path } = (message as { request: { origin: string | URL | undefined; path: string } }).request;
+  for (const watcher of watchers) watcher({ host: normalHost(String(origin).split('/')[2] ?? ''), target: path });
+}
+
+function onNode(message: unknown): void {
+  const { request } = message as { request: ClientRequest };
+  for (const watcher of watchers) {
+    watcher({ host: normalHost(String(request.getHeader('host') ?? request.host)), target: request.path });
   }
-}
-
-function ofUndici({ origin, path, headers }: UndiciRequest): Outbound {
-  const lines = (): [string, string][] => {
-    const flat = typeof headers === 'string' ? headers.split(/(?<=^[^:]*): |\r\n/m) : headers.map(String);
-    return flat.flatMap((name, i) => (i % 2 === 0 && name !== '' ? [[name.toLowerCase(), flat[i + 1]]] : []));
-  };
-  return {
-    host: normalHost(String(origin).split('/')[2] ?? ''),
-    target: path,
-    lines,
-  };
-}
-
-function ofNode(request: ClientRequest): Outbound {
-  return {
-    host: normalHost(String(request.getHeader('host') ?? request.host)),
-    target: request.path,
-    lines: () => request.getHeaderNames().map((name) => [name, String(request.getHeader(name))]),
-  };
 }

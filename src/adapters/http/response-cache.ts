@@ -121,9 +121,9 @@ export class ResponseCache {
   }
 
   /** Forwards a request that reads and stores nothing. One that changes state still invalidates. */
-  bypass(request: CacheRequest, origin: Origin): Promise<Message> {
+  bypass(request: CacheRequest, origin: Origin, detail?: string): Promise<Message> {
     return isSafe(request.method)
-      ? this.pass(request, origin, { fwd: 'bypass' })
+      ? this.pass(request, origin, { fwd: 'bypass', detail })
       : write(this.cache, this.profile, request, origin);
   }
 

@@ -1,6 +1,6 @@
 import { currentLoads, type HeldPermit, permitOf } from '../../core/port.js';
 import type { LoadContext } from '../../index.js';
-import { ANY_HOST, type Outbound, watchOutbound } from './outbound.js';
+import { type Outbound, watchOutbound } from './outbound.js';
 import type { CacheRequest } from './rules/request.js';
 
 /** A handler that counts against `maxLoads`. */
@@ -43,7 +43,7 @@ export class Turns {
     const turn: Turn = { permit: permitOf(ctx), request, called: new Set() };
     this.held.set(turn.permit.loads, turn);
     turn.permit.beforeEnd(() => this.forget(turn));
-    this.stopWatching ??= watchOutbound(ANY_HOST, (outbound) => this.notice(outbound));
+    this.stopWatching ??= watchOutbound((outbound) => this.notice(outbound));
   }
 
   private notice({ host, target }: Outbound): void {

@@ -74,10 +74,8 @@ const TRAITS = new Map<string, number>(
 
 /** As `received`, for a request that may have credentials which no field shows. */
 export const UNSEEN_CREDENTIALS: readonly string[] = ['authorization', ''];
-/** The same, for a request to which its transport may add any field. */
-export const UNSEEN_FIELDS: readonly string[] = [...UNSEEN_CREDENTIALS];
-/** What a transport says of itself, the same for all its callers. */
-const OF_THE_TRANSPORT = /^(?:accept(?:-encoding)?|user-agent|origin|access-control-request-.*)$/;
+/** As `received`, where no server shows what the client sent, so that earlier code may have changed any credential. */
+export const NOT_SHOWN: readonly string[] = [];
 const MOST_NAMES = 1024;
 
 function traitOf(name: string): number {
@@ -155,10 +153,11 @@ export class CacheRequest {
 
   /** Whether the origin may go by a value of this field that the cache does not see, which defeats `Vary`. */
   private hides(name: string): boolean {
-    const isAbsent = this.mayGain(name);
-    if (this.received === UNSEEN_FIELDS) return isAbsent;
+    const isAbsent = this.fields[name] === undefined;
+    const isSecret = (traitOf(name) & (Trait.authorization | Trait.cookie)) !== 0;
     // Middleware that rewrites any other field means the handler to go by the new value.
-    if (!isAbsent && (traitOf(name) & (Trait.authorization | Trait.cookie)) === 0) return false;
+    if (name === 'accept-encoding' || !(isAbsent || isSecret)) return false;
+    if (this.received === NOT_SHOWN) return (traitOf(name) & CREDENTIALS) !== 0;
     const sent = this.cameWith((given) => given === name);
     return sent !== undefined && sent !== this.field(name);
   }
@@ -175,16 +174,6 @@ export class CacheRequest {
         joined = joined === undefined ? value : `${joined}${name === 'cookie' ? ';' : ','} ${value}`;
     }
     return joined;
-  }
-
-  private mayGain(name: string): boolean {
-    return this.fields[name] === undefined && !OF_THE_TRANSPORT.test(name);
-  }
-
-  /** Whether this line, which went out with it, is an addition or a change that may differ from one caller to the next. */
-  gained(name: string, value: string): boolean {
-    if (name === 'accept-language') return value !== (this.field(name) ?? '*');
-    return (traitOf(name) & CREDENTIALS) !== 0 && value !== this.field(name);
   }
 
   /** The names of its fields that are neither credentials nor known to be harmless. */

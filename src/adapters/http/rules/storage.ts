@@ -52,6 +52,7 @@ export type Refusal =
   | 'context-lost'
   | 'tags'
   | 'unframed'
+  | 'transport'
   | 'redirected'
   | 'encoding';
 

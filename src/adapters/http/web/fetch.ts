@@ -7,18 +7,20 @@ import type { ResponseCache } from '../response-cache.js';
 import type { Message } from '../rules/answers.js';
 import { type Fields, tokensOf, without } from '../rules/fields.js';
 import { type Policy, policyOf } from '../rules/policy.js';
-import { type Audience, UNSEEN_FIELDS } from '../rules/request.js';
+import type { Audience } from '../rules/request.js';
 import type { FieldChanges } from '../rules/validation.js';
 import { Fetched } from './fetched.js';
 import { changed, fieldsOf, fromResponse, partsOf, requestAt } from './messages.js';
 import { type Fetch, Transport } from './transport.js';
 
 export interface CachedFetchOptions extends HttpCacheOptions {
-  /**
-   * What makes the requests. It must decode bodies as the global `fetch` does, which is the default. Any but
-   * Node's own may add credentials, so its responses are shared only if they say `public` or `s-maxage`.
-   */
+  /** What makes the requests. It must decode bodies as the global `fetch` does, which is the default. */
   fetch?: Fetch;
+  /**
+   * Says that nothing below the cache depends on who is calling. By default callers share responses only through Node's
+   * own `fetch` as it comes, since a wrapper, a dispatcher or a tracer could add a user's credentials or change the URL.
+   */
+  sameForEveryone?: boolean;
 }
 
 /** A `fetch` that caches by the rules of a shared cache. */
@@ -60,8 +62,11 @@ interface Client {
  * await fetch.as({ tenant, principal })('https://mail.example/inbox', { headers: { authorization } });
  */
 export function cachedFetch(cache: Cache, options: CachedFetchOptions = {}): CachedFetch {
-  checkOptionNames(options, [...OPTIONS, 'fetch'], 'cachedFetch');
-  const transport = new Transport(checkType(options.fetch, 'function', 'cachedFetch: fetch'));
+  checkOptionNames(options, [...OPTIONS, 'fetch', 'sameForEveryone'], 'cachedFetch');
+  const transport = new Transport(
+    checkType(options.fetch, 'function', 'cachedFetch: fetch'),
+    checkType(options.sameForEveryone, 'boolean', 'cachedFetch: sameForEveryone'),
+  );
   const common = { transport, policy: policyOf(options, 'cachedFetch') };
   const name = checkType(options.name, 'string', 'cachedFetch: name') ?? defaultName(cache, 'fetch');
   const shared = openResponses(cache, 'fetch', 'public', options, 'cachedFetch', name);
@@ -104,20 +109,21 @@ async function fetchOnce(
   if (mode) fields['cache-control'] = [mode, fields['cache-control'] ?? ''].join();
   const redirect = init.redirect ?? base?.redirect ?? 'follow';
   const method = (init.method ?? base?.method ?? 'GET').toUpperCase();
-  // A `Request` does not show its dispatcher, which may hold a certificate.
-  const mayAdd = base !== undefined || transport.mayAddFields(url);
-  const received = mayAdd ? UNSEEN_FIELDS : undefined;
   const setting = redirect === 'follow' ? '' : ` ${redirect}`;
-  const asked = requestAt(method, url.href, fields, audience, setting, received);
+  const asked = requestAt(method, url.href, fields, audience, setting);
   // Each of these can change the response, or who is asking, in a way that no header shows.
   const referrer = init.referrer || base?.referrer.replace('about:client', '');
   const opaque = init.dispatcher || init.integrity || base?.integrity || referrer || init.body || 'host' in fields;
+  const isRead = !opaque && (method === 'GET' || method === 'HEAD');
+  const isUnvouched = (): boolean => isRead && responses.profile.shared && !transport.allowsSharing(base);
+  const detail = isUnvouched() ? 'transport' : undefined;
+  const bypasses = opaque || detail !== undefined;
   const request = opaque ? asked : asked.under(policy);
-  const follows = redirect === 'follow' && !opaque && (method === 'GET' || method === 'HEAD');
+  const follows = redirect === 'follow' && isRead && !bypasses;
 
   let last: Response | undefined;
-  let isPatched = false;
-  let message = opaque ? undefined : responses.hit(request);
+  let isElsewhere = false;
+  let message = bypasses ? undefined : responses.hit(request);
   if (message === undefined) {
     const address = request.target === asked.target ? url : new URL(url.origin + request.target);
     const resource = base && address !== url ? new Request(address, base) : (base ?? address);
@@ -128,24 +134,19 @@ async function fetchOnce(
         headers: changed(headers ?? new Headers(), { ...edits, ...changes }),
         signal: abort ?? null,
       };
-      const call = (): Promise<Response> =>
-        transport.fetch(resource, follows && !base ? { ...sent, redirect: 'manual' } : sent);
-      const { response, gained } = await transport.watch(request, call);
-      last = response;
+      // A dispatcher or a subscriber may have come while the request waited for its turn, or may come as it is sent.
+      const wasUnvouched = isUnvouched();
+      last = await transport.fetch(resource, follows && !base ? { ...sent, redirect: 'manual' } : sent);
       // The stored validators were for this URL, not for where it now leads.
       const misled = last.redirected && last.status === 304 && Object.values(changes).some(Boolean);
       if (misled) return ask({}, abort);
-      // A key or a tenant may have been put in the URL, and `public` speaks only for the URL that was sent.
-      const isElsewhere = last.url !== '' && !last.redirected && last.url !== address.href.split('#')[0];
-      isPatched = isElsewhere || gained.length > 0;
+      // A redirect's `Location` is relative to the URL that the transport has asked for.
+      isElsewhere = REDIRECTS.has(last.status) && last.url !== '' && last.url !== address.href.split('#')[0];
       const answer = decoded(last);
-      const isPersonal = mayAdd
-        ? isElsewhere || tokensOf(answer.fields.vary).some((name) => gained.includes(name))
-        : isPatched;
-      return isPersonal && responses.profile.shared ? { ...answer, refusal: 'credentials' } : answer;
+      return wasUnvouched || isUnvouched() || isElsewhere ? { ...answer, refusal: 'transport' } : answer;
     };
     const origin: Origin = { send: ask, refresh: ask, signal };
-    message = await (opaque ? responses.bypass(request, origin) : responses.respond(request, origin));
+    message = await (bypasses ? responses.bypass(request, origin, detail) : responses.respond(request, origin));
   }
   const {
     status,
@@ -156,7 +157,8 @@ async function fetchOnce(
     const next = destinationOf(location, url, hops);
     const staysHome = next.origin === url.origin;
     // Only the transport can take a `Request` along, or keep what it adds itself from another origin.
-    if (base || ((mayAdd || isPatched) && !staysHome)) return transport.fetch(input, init);
+    if (base || isElsewhere || (!staysHome && transport.meddler(base) !== undefined))
+      return transport.fetch(input, init);
     const carried = changed(headers ?? new Headers(), staysHome ? {} : FOR_ONE_ORIGIN);
     return fetchOnce(client, next, { ...init, headers: carried }, hops + 1);
   }

@@ -7,7 +7,7 @@ import type { OriginResponse } from '../origin.js';
 import { type Message, NO_BYTES } from '../rules/answers.js';
 import { hasNoBody, headOf } from '../rules/fields.js';
 import type { Policy } from '../rules/policy.js';
-import { type Audience, CacheRequest, type RequestFields } from '../rules/request.js';
+import { type Audience, CacheRequest, NOT_SHOWN, type RequestFields } from '../rules/request.js';
 import { editsOf, type FieldChanges } from '../rules/validation.js';
 
 /** `url` is as `Request` and `URL` write it. `mode` keeps requests apart by something else. */
@@ -34,9 +34,8 @@ export function requestOf(
   policy: Policy | undefined,
   mode = '',
 ): CacheRequest {
-  return requestAt(method, url, fieldsOf(headers), audience ?? PUBLIC, mode, incoming && receivedBy(incoming)).under(
-    policy,
-  );
+  const received = incoming ? receivedBy(incoming) : NOT_SHOWN;
+  return requestAt(method, url, fieldsOf(headers), audience ?? PUBLIC, mode, received).under(policy);
 }
 
 /** Node's own request, which `@hono/node-server` passes beside the `Request`. */

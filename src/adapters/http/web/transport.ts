@@ -1,69 +1,58 @@
-import { currentLoads } from '../../../core/port.js';
-import { watchOutbound } from '../outbound.js';
-import type { CacheRequest } from '../rules/request.js';
+import { isPlainObject } from '../../../core/port.js';
+import { hasOtherSubscribers } from '../outbound.js';
 
 export type Fetch = (input: string | URL | Request, init?: RequestInit) => Promise<Response>;
 
 type Dispatcher = { dispatch: unknown };
 
-/** Past this many, every host is taken for one of them. */
-const MOST_HOSTS = 1024;
-
 /** Where every copy of undici, Node's included, keeps the global dispatcher. Version 8 wraps it for the older name. */
 const [DISPATCHER, OLDER_DISPATCHER] = [2, 1].map((version) => Symbol.for(`undici.globalDispatcher.${version}`));
-const PLAIN_AGENTS = ['Agent', 'EnvHttpProxyAgent', 'ProxyAgent'];
-const PLAIN_OR_WRAPPER = [...PLAIN_AGENTS, 'Dispatcher1Wrapper'];
+const plainAgents = new WeakMap<Dispatcher, boolean>();
 
 /**
- * The `fetch` below the cache. A hit never reaches it, so the cache must know beforehand whether it may add fields such
- * as a user's credentials. Anything may that is not recognised as Node's own `fetch` on a plain agent. So may that, once
- * a subscriber to its diagnostics has been seen to.
+ * The `fetch` below the cache. A hit never reaches it, so a response is shared only if it is known beforehand to treat
+ * all callers alike. Whatever is not recognised here counts as code that may not, which costs hits and never safety.
  */
 export class Transport {
   readonly fetch: Fetch;
-  private readonly isCustom: boolean;
-  private readonly addsFor = new Set<string>();
+  private readonly standIn: string | undefined;
+  private hasWarned = false;
 
-  constructor(own: Fetch | undefined) {
+  constructor(
+    own: Fetch | undefined,
+    private readonly sameForEveryone: boolean | undefined,
+  ) {
     // Taken now, so that the cache can be installed as the global `fetch`.
     const fetch = own ?? globalThis.fetch;
     this.fetch = (input, init) => fetch(input, init);
-    this.isCustom = !isNodesOwn(fetch);
+    if (!isNodesOwn(fetch)) this.standIn = own ? 'the fetch option' : 'a patch of the global fetch';
   }
 
-  mayAddFields({ hostname }: URL): boolean {
-    const { addsFor } = this;
-    if (this.isCustom || !hasPlainDispatcher()) return true;
-    return addsFor.size > 0 && (addsFor.size >= MOST_HOSTS || addsFor.has(hostname));
+  /** Names what may send a request with other fields, or to another place, than it was given. */
+  meddler(request: Request | undefined): string | undefined {
+    if (this.standIn !== undefined) return this.standIn;
+    if (request !== undefined) return 'a dispatcher inside a Request object';
+    if (!hasPlainDispatcher()) return 'the global dispatcher';
+    return hasOtherSubscribers() ? 'a subscriber to undici:request:create, such as a tracer' : undefined;
   }
 
-  /**
-   * Makes the call, and names the fields that the request may have gained on its way. A pool may send it from any async
-   * context, so every request for its URL counts for this once, and only one that is surely its own counts for good.
-   */
-  async watch(request: CacheRequest, call: () => Promise<Response>): Promise<{ response: Response; gained: string[] }> {
-    const loads = currentLoads();
-    let own: string[] | undefined;
-    const others: string[] = [];
-    const stop = watchOutbound(request.host, ({ target, lines }) => {
-      if (target !== request.target) return;
-      const names = lines().flatMap(([name, value]) => (request.gained(name, value) ? name : []));
-      if (loads === undefined || loads !== currentLoads()) return void others.push(...names);
-      own = [...(own ?? []), ...names];
-      if (names.length > 0 && this.addsFor.size < MOST_HOSTS) this.addsFor.add(request.host.replace(/:\d+$/, ''));
-    });
-    try {
-      const response = await call();
-      // Other callers have their own values for the fields that this one gave.
-      const doubts = own === undefined ? others : others.filter((name) => request.field(name) === undefined);
-      return { response, gained: [...(own ?? []), ...doubts] };
-    } finally {
-      stop();
+  /** Whether callers may get one another's responses. The first refusal that nobody asked for is a warning. */
+  allowsSharing(request: Request | undefined): boolean {
+    if (this.sameForEveryone !== undefined) return this.sameForEveryone;
+    const meddler = this.meddler(request);
+    if (meddler === undefined) return true;
+    if (!this.hasWarned) {
+      const message =
+        `cachedFetch is bypassing the cache, because ${meddler} could change a request for its user. ` +
+        "If nothing below the cache depends on who is calling, set sameForEveryone: true. Otherwise use cachedFetch's as().";
+      process.emitWarning(message, { code: 'SAFEHIT_FETCH_BYPASSED' });
     }
+    this.hasWarned = true;
+    return false;
   }
 }
 
-/** Node keeps no other reference to its `fetch`. Should the text change, the cost is hits and not safety. */
+/** Node keeps no other reference to its `fetch`. */
 function isNodesOwn(fetch: Fetch): boolean {
   return /internal\/deps\/undici|lazyUndici\(\)/.test(Function.prototype.toString.call(fetch));
 }
@@ -72,14 +61,36 @@ function isNodesOwn(fetch: Fetch): boolean {
 function hasPlainDispatcher(): boolean {
   const dispatcher: Dispatcher | undefined = Reflect.get(globalThis, DISPATCHER);
   const older: Dispatcher | undefined = Reflect.get(globalThis, OLDER_DISPATCHER);
-  return (
-    isPlain(dispatcher, PLAIN_AGENTS) && isPlain(older, dispatcher === undefined ? PLAIN_AGENTS : PLAIN_OR_WRAPPER)
-  );
+  const isWrapper = dispatcher !== undefined && older !== undefined && isA(older, 'Dispatcher1Wrapper');
+  return isPlainAgent(dispatcher) && (isWrapper || isPlainAgent(older));
 }
 
-/** There is none until undici is first used. Interceptors replace an agent's `dispatch`. */
-function isPlain(dispatcher: Dispatcher | undefined, classes: readonly string[]): boolean {
-  if (dispatcher === undefined) return true;
+/** Interceptors replace an instance's `dispatch`. */
+function isA(dispatcher: Dispatcher, className: string): boolean {
   const { name, prototype } = dispatcher.constructor;
-  return classes.includes(name) && dispatcher.dispatch === prototype.dispatch;
+  return name === className && dispatcher.dispatch === prototype.dispatch;
+}
+
+/** There is none until undici is first used. */
+function isPlainAgent(dispatcher: Dispatcher | undefined): boolean {
+  if (dispatcher === undefined) return true;
+  if (!isA(dispatcher, 'Agent')) return false;
+  if (!plainAgents.has(dispatcher)) plainAgents.set(dispatcher, hasPlainOptions(dispatcher));
+  return plainAgents.get(dispatcher) === true;
+}
+
+/** Merely importing undici installs an agent, and no API tells that one from an agent with a factory or a certificate. */
+function hasPlainOptions(agent: Dispatcher): boolean {
+  const [factory, options] = ['factory', 'options'].map((name) => {
+    const key = Object.getOwnPropertySymbols(agent).find(({ description }) => description === name);
+    return key && Reflect.get(agent, key);
+  });
+  return factory?.name === 'defaultFactory' && options !== undefined && onlyTunes(options);
+}
+
+/** Limits, timeouts and switches can hold no code, credential or address. */
+function onlyTunes(option: unknown): boolean {
+  if (option === undefined || option === null) return true;
+  if (typeof option === 'object') return isPlainObject(option) && Object.values(option).every(onlyTunes);
+  return typeof option === 'number' || typeof option === 'boolean';
 }
