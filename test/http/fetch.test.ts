@@ -1,9 +1,10 @@
 import { createServer } from 'node:http';
+import { text } from 'node:stream/consumers';
 import { gzipSync } from 'node:zlib';
-import { describe, expect, onTestFinished, test } from 'vitest';
+import { expect, test } from 'vitest';
 import { cachedFetch } from '../../src/adapters/http/index.js';
 import { createCache } from '../../src/index.js';
-import { latch, listen, SHARED, until } from './ways.fixture.js';
+import { listen, SHARED, until } from './ways.fixture.js';
 
 async function service(handler) {
   let count = 0;
@@ -141,124 +142,23 @@ test.each(['/', 'data:,text'])('a redirect to %s fails as it does in fetch', asy
   await expect(fetch(url)).rejects.toThrow('fetch failed');
 });
 
-test("credentials that a custom fetch adds reach neither another caller's answer nor another origin", async () => {
-  const away = await service((req, res) => res.end(`${req.headers.authorization}`));
-  const { url } = await service((req, res) =>
-    req.url === '/away'
-      ? res.writeHead(302, { location: away.url }).end()
-      : res.writeHead(200, { 'cache-control': 'max-age=60' }).end(req.headers.authorization),
+test('a response that varies by a field which the caller gives is kept for each value', async () => {
+  const { url, fetch } = await service((req, res, count) =>
+    res.writeHead(200, { ...SHARED, vary: 'x-shop' }).end(`${req.headers['x-shop']} ${count}`),
   );
-  let authorization: string;
-  const get = cachedFetch(createCache(), { fetch: (to, init) => fetch(to, { ...init, headers: { authorization } }) });
-  for (authorization of ['ann', 'bob']) expect(await (await get(url)).text()).toBe(authorization);
-  expect(await (await get(`${url}/away`)).text()).toBe('undefined');
+  const texts = [];
+  for (const shop of ['a', 'b', 'a', 'b']) texts.push(await (await fetch(url, { headers: { 'x-shop': shop } })).text());
+  expect(texts).toEqual(['a 1', 'b 2', 'a 1', 'b 2']);
 });
 
-test('a response to credentials that a patched global fetch adds is not shared', async () => {
-  const origin = await listen(
-    createServer(({ headers }, res) => res.setHeader('cache-control', 'max-age=60').end(headers.authorization)),
+test('options may be inherited, or be a Request, as for fetch', async () => {
+  const { url, fetch } = await service(async (req, res) =>
+    res.end(`${req.method} ${req.url} ${req.headers['x-a']} ${await text(req)}`),
   );
-  const { fetch } = globalThis;
-  onTestFinished(() => void Object.assign(globalThis, { fetch }));
-  let user = 'ann';
-  globalThis.fetch = (url, init) => fetch(url, { ...init, headers: { authorization: user } });
-  const cached = cachedFetch(createCache());
-  expect(await (await cached(origin)).text()).toBe('ann');
-  user = 'bob';
-  expect(await (await cached(origin)).text()).toBe('bob');
-});
-
-/** A service whose public responses vary by one field, and a transport that adds that field while `ambient.value` is set. */
-async function varyingBy(name, cacheControl = 'public, max-age=60') {
-  const { url, calls } = await service((req, res) =>
-    res.writeHead(200, { 'cache-control': cacheControl, vary: name }).end(`${req.headers[name]}`),
-  );
-  const { fetch } = globalThis;
-  onTestFinished(() => void Object.assign(globalThis, { fetch }));
-  const ambient = { value: undefined };
-  const transport = (to, init) => fetch(to, ambient.value ? { ...init, headers: { [name]: ambient.value } } : init);
-  const read = async (get, value, init?) => {
-    ambient.value = value;
-    return (await get(url, init)).text();
-  };
-  return { url, calls, transport, read };
-}
-
-describe.each(['authorization', 'cookie', 'x-shop', 'accept-language'])('a transport that adds %s', (name) => {
-  const absent = name === 'accept-language' ? '*' : 'undefined';
-
-  test('as the fetch option, it gets no response that varies by it from another caller', async () => {
-    const { transport, read } = await varyingBy(name);
-    const get = cachedFetch(createCache(), { fetch: transport });
-    const texts = [await read(get, undefined), await read(get, 'ann'), await read(get, 'bob')];
-    expect(texts).toEqual([absent, 'ann', 'bob']);
-  });
-
-  test('as the global fetch, the same holds from the first time that it adds one', async () => {
-    const { transport, read } = await varyingBy(name);
-    globalThis.fetch = transport;
-    const get = cachedFetch(createCache());
-    const texts = [];
-    for (const value of ['ann', 'bob', undefined, 'ann']) texts.push(await read(get, value));
-    expect(texts).toEqual(['ann', 'bob', absent, 'ann']);
-  });
-
-  test('responses are still kept for one principal, and for a field that is added above the cache', async () => {
-    const { transport, read, calls } = await varyingBy(name);
-    const get = cachedFetch(createCache());
-    const own = cachedFetch(createCache(), { fetch: transport }).as({ tenant: 'acme', principal: 'bob' });
-    for (let i = 0; i < 2; i++) {
-      expect(await read(get, undefined, { headers: { [name]: 'ann' } })).toBe('ann');
-      expect(await read(own, 'bob')).toBe('bob');
-    }
-    expect(calls()).toBe(2);
-  });
-});
-
-test("another caller's credentials for the same URL do not end the sharing of responses", async () => {
-  const arrived = latch();
-  const {
-    url,
-    fetch: get,
-    calls,
-  } = await service(async (req, res) => {
-    if (req.headers.authorization) arrived.open();
-    await arrived;
-    res.writeHead(200, { 'cache-control': 'max-age=60' }).end('page');
-  });
-  const first = get(url);
-  await until(() => calls() === 1);
-  await Promise.all([first, fetch(url, { headers: { authorization: 'ann' } })]);
-  await (await get(url)).text();
-  expect((await get(url)).headers.get('cache-status')).toMatch(/hit/);
-});
-
-test.each(['the fetch option', 'the global fetch'])('%s may replace a field that the caller gave', async (way) => {
-  const { transport, read } = await varyingBy('cookie');
-  if (way === 'the global fetch') globalThis.fetch = transport;
-  const get = cachedFetch(createCache(), { fetch: transport });
-  for (const user of ['ann', 'bob']) expect(await read(get, user, { headers: { cookie: 'theme=dark' } })).toBe(user);
-});
-
-function patchFetch(patch) {
-  const { fetch } = globalThis;
-  onTestFinished(() => void Object.assign(globalThis, { fetch }));
-  globalThis.fetch = (to, init) => fetch(...patch(to, init));
-  return cachedFetch(createCache());
-}
-
-test('a patched global fetch may put its credentials in the URL', async () => {
-  const { url } = await service((req, res) => res.writeHead(200, { 'cache-control': 'max-age=60' }).end(req.url));
-  let user: string;
-  const get = patchFetch((to, init) => [`${to}?key=${user}`, init]);
-  for (user of ['ann', 'bob']) expect(await (await get(url)).text()).toBe(`/?key=${user}`);
-});
-
-test.each([{}, { cache: 'no-store' }])('what a patch adds does not follow a redirect elsewhere: %o', async (init) => {
-  const elsewhere = await service((req, res) => res.end(`${req.headers.authorization}`));
-  const { url } = await service((_, res) => res.writeHead(302, { location: elsewhere.url }).end());
-  const get = patchFetch((to, init) => [to, { ...init, headers: { authorization: 'ann' } }]);
-  expect(await (await get(url, init)).text()).toBe('undefined');
+  const init = { method: 'PUT', headers: { 'x-a': '1' }, body: 'body' };
+  for (const options of [Object.create(init), new Request(`${url}/elsewhere`, init)]) {
+    expect(await (await fetch(`${url}/item`, options)).text()).toBe('PUT /item 1 body');
+  }
 });
 
 test('options may be null, as for fetch', async () => {

@@ -87,13 +87,15 @@ test("Hono: a hit has earlier middleware's cookies and Vary, and is selected by 
   let requests = 0;
   const app = new Hono().use((c, next) => {
     c.req.raw.headers.set('plan', c.req.header('user') === 'ann' ? 'gold' : 'free');
-    if (++requests > 2) for (const line of ['a=1', 'b=2']) c.header('set-cookie', line, { append: true });
-    if (requests > 2) c.header('vary', 'origin');
+    if (++requests > 3) for (const line of ['a=1', 'b=2']) c.header('set-cookie', line, { append: true });
+    if (requests > 3) c.header('vary', 'origin');
     return next();
   }, honoCache(createCache()));
   app.get('/', (c) => c.text(c.req.header('plan'), 200, { ...SHARED, vary: 'plan' }));
   const url = await listen(createServer(getRequestListener(app.fetch)));
   expect([(await get(url, { user: 'ann' })).text, (await get(url, { plan: 'gold' })).text]).toEqual(['gold', 'free']);
+  // A request whose own field was replaced stores nothing.
+  expect((await get(url)).headers.age).toBeUndefined();
   expect(await get(url)).toMatchObject({
     text: 'free',
     headers: { age: expect.anything(), vary: 'plan, origin', 'set-cookie': ['a=1', 'b=2'] },

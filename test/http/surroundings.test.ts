@@ -342,13 +342,14 @@ test("a request's id is not replayed from an onSend hook, nor from a page that s
   expect(shown.text).toBe(shown.headers['x-request-id']);
 });
 
-describe.each(['authorization', 'cookie', 'x-shop'])('authentication that removes %s', (name) => {
-  async function serve(options = {}) {
+describe.each(['authorization', 'cookie', 'x-shop', 'accept-language'])('authentication that removes %s', (name) => {
+  async function serve(options = {}, replacement?) {
     let calls = 0;
     const app = express();
     app.use((req, res, next) => {
       res.locals.user = req.headers[name] ?? 'nobody';
-      delete req.headers[name];
+      if (replacement === undefined) delete req.headers[name];
+      else req.headers[name] = replacement;
       next();
     });
     app.use(cacheMiddleware(createCache(), options));
@@ -361,6 +362,11 @@ describe.each(['authorization', 'cookie', 'x-shop'])('authentication that remove
     const ask = await serve();
     const texts = [await ask('ann'), await ask('bob'), await ask(), await ask('ann'), await ask()];
     expect(texts).toEqual(['ann 1', 'bob 2', 'nobody 3', 'ann 4', 'nobody 3']);
+  });
+
+  test('nor does replacing it, unless it is a standard field, which the handler is then meant to go by', async () => {
+    const ask = await serve({}, 'redacted');
+    expect([await ask('ann'), await ask('bob')]).toEqual(['ann 1', name === 'accept-language' ? 'ann 1' : 'bob 2']);
   });
 
   test.each(['honoCache', 'cacheHandler'])('nor does it in %s, where no server shows the request', async (way) => {

@@ -1,7 +1,6 @@
 // What stands between cachedFetch and the network, and what it may do to a request.
 import { subscribe, unsubscribe } from 'node:diagnostics_channel';
 import { createServer } from 'node:http';
-import { text } from 'node:stream/consumers';
 import { Agent, type Dispatcher, Pool, setGlobalDispatcher } from 'undici';
 import { describe, expect, onTestFinished, test, vi } from 'vitest';
 import { cachedFetch } from '../../src/adapters/http/index.js';
@@ -56,6 +55,15 @@ const MEDDLERS: Record<string, (change: Change) => unknown> = {
     }
     useDispatcher(new Signing());
   },
+  "a global dispatcher whose class has the name of undici's": (change) => {
+    class Namesake extends Agent {
+      static override name = 'Agent';
+      override dispatch(options, handler) {
+        return super.dispatch(edit(options, change), handler);
+      }
+    }
+    useDispatcher(new Namesake());
+  },
   "an agent's factory": (change) => useDispatcher(new Agent({ factory: (to) => intercept(new Pool(to), change) })),
   'a diagnostics subscriber': (change) => void useSubscriber(change),
 };
@@ -106,6 +114,21 @@ describe.each(Object.entries(MEDDLERS))('%s', (_, install) => {
     const texts = [await read(own), await read(own), await read(vouched), await read(vouched)];
     expect(texts).toEqual(['service / 1', 'service / 1', 'service / 2', 'service / 2']);
     expect(warned()).toEqual([]);
+  });
+
+  test('a link that works once is asked for once, wherever it leads', async () => {
+    const away = await service({});
+    let uses = 0;
+    const url = await listen(createServer((_, res) => res.writeHead(uses++ ? 410 : 302, { location: away.url }).end()));
+    const get = cachedFetch(createCache(), { ...install(() => ({})), sameForEveryone: true });
+    expect([await (await get(url)).text(), uses]).toEqual(['undefined / 1', 1]);
+  });
+
+  test('only-if-cached does not reach the origin', async () => {
+    const read = await service(SHARED);
+    warnings();
+    const get = cachedFetch(createCache(), install(() => ({})) ?? {});
+    expect([(await get(read.url, { cache: 'only-if-cached' })).status, read.calls()]).toEqual([504, 0]);
   });
 });
 
@@ -189,6 +212,17 @@ test("the cache's own subscriber is told from another, while a handler runs and 
   expect([(await ask()).text, await read(get)]).toEqual(['ann / 2', 'ann / 3']);
 });
 
+test("another copy's subscriber is not taken for a stranger's", async () => {
+  const read = await service(UNMARKED);
+  const { ask } = await start('node', () => ({}));
+  await ask();
+  vi.resetModules();
+  const [core, http] = [await import('../../src/index.js'), await import('../../src/adapters/http/index.js')];
+  expect(http.cachedFetch).not.toBe(cachedFetch);
+  const get = http.cachedFetch(core.createCache());
+  expect([await read(get), await read(get)]).toEqual(['undefined / 1', 'undefined / 1']);
+});
+
 test("the cache may be the global fetch, and still knows Node's own below it", async () => {
   const read = await service(UNMARKED);
   patchFetch(() => cachedFetch(createCache()));
@@ -212,12 +246,4 @@ test('what a transport that is vouched for adds does not follow a redirect to an
   const signing = wrap(fetch, () => ({ headers: { authorization: 'service' } }));
   const get = cachedFetch(createCache(), { fetch: signing, sameForEveryone: true });
   for (const call of [1, 2]) expect(await (await get(url)).text()).toBe(`undefined / ${call}`);
-});
-
-test('a Request may stand for the options, as it may for fetch', async () => {
-  const url = await listen(
-    createServer(async (req, res) => res.end(`${req.method} ${req.url} ${req.headers['x-a']} ${await text(req)}`)),
-  );
-  const incoming = new Request(`${url}/elsewhere`, { method: 'PUT', headers: { 'x-a': '1' }, body: 'body' });
-  expect(await (await cachedFetch(createCache())(`${url}/item`, incoming)).text()).toBe('PUT /item 1 body');
 });

@@ -9,15 +9,22 @@ export interface Outbound {
   readonly target: string;
 }
 
-type Watcher = (outbound: Outbound) => void;
+type Watcher = (request: Outbound) => void;
 
 const UNDICI = channel('undici:request:create');
 const NODE = channel('http.client.request.start');
 const watchers = new Set<Watcher>();
 let isSubscribed = false;
 
+/** One for the process, or the ESM and CommonJS builds would each take the other's subscriber for a stranger's. */
+const OUTBOUND: unique symbol = Symbol.for('safehit.outbound.1');
+const own = { watch, hasOtherSubscribers };
+const shared = globalThis as { [OUTBOUND]?: typeof own };
+shared[OUTBOUND] ??= own;
+export const outbound = shared[OUTBOUND];
+
 /** `watcher` runs in the sender's async context, until the function that this returns is called. */
-export function watchOutbound(watcher: Watcher): () => void {
+function watch(watcher: Watcher): () => void {
   watchers.add(watcher);
   if (!isSubscribed) {
     isSubscribed = true;
@@ -28,7 +35,7 @@ export function watchOutbound(watcher: Watcher): () => void {
 }
 
 /** Whether other code is handed each request of `fetch` while it can still add fields. */
-export function hasOtherSubscribers(): boolean {
+function hasOtherSubscribers(): boolean {
   if (!isSubscribed) return UNDICI.hasSubscribers;
   // A channel does not count its subscribers, so this file's own has to step aside.
   UNDICI.unsubscribe(onUndici);

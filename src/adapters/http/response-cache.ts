@@ -1,12 +1,12 @@
 import { randomUUID } from 'node:crypto';
-import { type CacheStatus, cacheHandle, cacheStatus, INTERNAL, ignore } from '../../core/port.js';
+import { type CacheStatus, cacheHandle, INTERNAL, ignore } from '../../core/port.js';
 import type { Cache, Clock, Duration, LoadContext, Scope } from '../../index.js';
 import { Exchange } from './exchange.js';
 import { Filler, ownValidators } from './fill.js';
 import { HitForPass } from './hit-for-pass.js';
 import { codeOf, type Identity, identityOf, LookUps, overloaded, type Responses } from './look-ups.js';
 import { type Origin, OriginFailure } from './origin.js';
-import { generated, type Message, relayed, SWITCHED } from './rules/answers.js';
+import { type Message, notCached, relayed, SWITCHED } from './rules/answers.js';
 import type { Directives } from './rules/directives.js';
 import { type Profile, profileOf, type Role } from './rules/profile.js';
 import { type CacheRequest, isSafe, Trait } from './rules/request.js';
@@ -61,7 +61,7 @@ export class ResponseCache {
     const { maxBodyBytes } = options;
     this.transit = new Transit(options.maxTransitBytes ?? Math.max(TRANSIT_BYTES, 4 * maxBodyBytes));
     this.filler = new Filler(this.profile, { maxBodyBytes, transit: this.transit, clock: this.clock }, this.hitForPass);
-    this.turns = this.profile.remote ? undefined : new Turns();
+    this.turns = options.role === 'proxy' ? undefined : new Turns(options.role);
     const definition = {
       name: options.name,
       version: STORED_FORMAT,
@@ -112,11 +112,11 @@ export class ResponseCache {
     if (request.method !== 'GET' && request.method !== 'HEAD') return this.pass(request, origin, { fwd: 'method' });
     if (request.traits & Trait.bypass || !isReadable(request)) return this.pass(request, origin, { fwd: 'bypass' });
     if (asked.has('no-store')) return this.pass(request, origin, { fwd: 'request' });
-    this.turns?.arrive(request);
+    this.turns?.count(request, 1);
     try {
       return await this.find(request, asked, origin);
     } finally {
-      this.turns?.leave(request);
+      this.turns?.count(request, -1);
     }
   }
 
@@ -141,9 +141,7 @@ export class ResponseCache {
       if (outcome.kind === 'alone') break;
       if (outcome.kind === 'other-variant') variant = variantOf(outcome.found, request);
     }
-    if (asked.has('only-if-cached')) {
-      return generated(504, 'Gateway Timeout', { 'cache-status': cacheStatus({ detail: 'only-if-cached' }) });
-    }
+    if (asked.has('only-if-cached')) return notCached();
     if (request.method === 'HEAD' && !this.hitForPass.has(request)) return this.passInTurn(request, origin, status);
     return this.pass(request, origin, status);
   }

@@ -126,3 +126,8 @@ export function generated(status: number, statusText: string, fields: Fields, te
   const own = { 'cache-control': 'no-store', 'content-type': 'text/plain', 'content-length': String(body.length) };
   return { status, statusText, fields: { ...own, ...fields }, cookies: NO_COOKIES, body };
 }
+
+/** The answer to `only-if-cached` when there is no other. */
+export function notCached(): Message {
+  return generated(504, 'Gateway Timeout', { 'cache-status': cacheStatus({ detail: 'only-if-cached' }) });
+}

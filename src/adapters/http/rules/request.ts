@@ -74,7 +74,7 @@ const TRAITS = new Map<string, number>(
 
 /** As `received`, for a request that may have credentials which no field shows. */
 export const UNSEEN_CREDENTIALS: readonly string[] = ['authorization', ''];
-/** As `received`, where no server shows what the client sent, so that earlier code may have changed any credential. */
+/** As `received`, where no server shows what the client sent, so that earlier code may have changed any field. */
 export const NOT_SHOWN: readonly string[] = [];
 const MOST_NAMES = 1024;
 
@@ -153,11 +153,13 @@ export class CacheRequest {
 
   /** Whether the origin may go by a value of this field that the cache does not see, which defeats `Vary`. */
   private hides(name: string): boolean {
+    if (name === 'accept-encoding') return false;
     const isAbsent = this.fields[name] === undefined;
-    const isSecret = (traitOf(name) & (Trait.authorization | Trait.cookie)) !== 0;
+    const credential = traitOf(name) & CREDENTIALS;
+    // Most requests have no `Origin`, and a custom field that is present is what `Vary` is for.
+    if (this.received === NOT_SHOWN) return isAbsent ? name !== 'origin' : (credential & ~Trait.unknown) !== 0;
     // Middleware that rewrites any other field means the handler to go by the new value.
-    if (name === 'accept-encoding' || !(isAbsent || isSecret)) return false;
-    if (this.received === NOT_SHOWN) return (traitOf(name) & CREDENTIALS) !== 0;
+    if (!isAbsent && credential === 0) return false;
     const sent = this.cameWith((given) => given === name);
     return sent !== undefined && sent !== this.field(name);
   }

@@ -1,13 +1,14 @@
-import { checkOptionNames, checkType, invalidOption } from '../../../core/port.js';
+import { checkOptionNames, checkType, invalidOption, isPlainObject } from '../../../core/port.js';
 import type { Cache, ScopeId } from '../../../index.js';
 import { discard } from '../body.js';
 import { checkId, defaultName, type HttpCacheOptions, OPTIONS, openResponses, PUBLIC } from '../options.js';
 import type { Origin, OriginResponse } from '../origin.js';
 import type { ResponseCache } from '../response-cache.js';
-import type { Message } from '../rules/answers.js';
+import { type Message, notCached } from '../rules/answers.js';
 import { type Fields, tokensOf, without } from '../rules/fields.js';
 import { type Policy, policyOf } from '../rules/policy.js';
 import type { Audience } from '../rules/request.js';
+import { directivesOf } from '../rules/reuse.js';
 import type { FieldChanges } from '../rules/validation.js';
 import { Fetched } from './fetched.js';
 import { changed, fieldsOf, fromResponse, partsOf, requestAt } from './messages.js';
@@ -94,8 +95,8 @@ async function fetchOnce(
   init: RequestInit,
   hops: number,
 ): Promise<Response> {
-  // The members of a `Request` that stands for the options would not survive a spread.
-  if ('bodyUsed' in init) return fetchOnce(client, new Request(input, init), {}, hops);
+  // Inherited options, such as those of a `Request` that stands for them, would not survive a spread.
+  if (!isPlainObject(init as object)) return fetchOnce(client, new Request(input, init), {}, hops);
   const { responses, audience, policy, transport } = client;
   const base = typeof input === 'object' && 'url' in input ? input : undefined;
   const url = new URL(base?.url ?? input.toString());
@@ -114,15 +115,18 @@ async function fetchOnce(
   // Each of these can change the response, or who is asking, in a way that no header shows.
   const referrer = init.referrer || base?.referrer.replace('about:client', '');
   const opaque = init.dispatcher || init.integrity || base?.integrity || referrer || init.body || 'host' in fields;
-  const isRead = !opaque && (method === 'GET' || method === 'HEAD');
-  const isUnvouched = (): boolean => isRead && responses.profile.shared && !transport.allowsSharing(base);
-  const detail = isUnvouched() ? 'transport' : undefined;
+  const isRead = method === 'GET' || method === 'HEAD';
+  const mayDiffer = (): boolean => responses.profile.shared && !transport.treatsAllAlike(base);
+  const detail = isRead && !opaque && mayDiffer() ? 'transport' : undefined;
+  if (detail !== undefined) transport.warn(base);
   const bypasses = opaque || detail !== undefined;
   const request = opaque ? asked : asked.under(policy);
+  if (bypasses && isRead && directivesOf(request).has('only-if-cached')) return responseOf(notCached(), url, hops > 0);
   const follows = redirect === 'follow' && isRead && !bypasses;
+  // Only the transport can take a `Request` along, or keep what it adds itself from another origin.
+  const transportFollows = base !== undefined || transport.isCustom;
 
   let last: Response | undefined;
-  let isElsewhere = false;
   let message = bypasses ? undefined : responses.hit(request);
   if (message === undefined) {
     const address = request.target === asked.target ? url : new URL(url.origin + request.target);
@@ -135,15 +139,13 @@ async function fetchOnce(
         signal: abort ?? null,
       };
       // A dispatcher or a subscriber may have come while the request waited for its turn, or may come as it is sent.
-      const wasUnvouched = isUnvouched();
-      last = await transport.fetch(resource, follows && !base ? { ...sent, redirect: 'manual' } : sent);
+      const mightDiffer = mayDiffer();
+      last = await transport.fetch(resource, follows && !transportFollows ? { ...sent, redirect: 'manual' } : sent);
       // The stored validators were for this URL, not for where it now leads.
       const misled = last.redirected && last.status === 304 && Object.values(changes).some(Boolean);
       if (misled) return ask({}, abort);
-      // A redirect's `Location` is relative to the URL that the transport has asked for.
-      isElsewhere = REDIRECTS.has(last.status) && last.url !== '' && last.url !== address.href.split('#')[0];
       const answer = decoded(last);
-      return wasUnvouched || isUnvouched() || isElsewhere ? { ...answer, refusal: 'transport' } : answer;
+      return mightDiffer || mayDiffer() ? { ...answer, refusal: 'transport' } : answer;
     };
     const origin: Origin = { send: ask, refresh: ask, signal };
     message = await (bypasses ? responses.bypass(request, origin, detail) : responses.respond(request, origin));
@@ -154,12 +156,9 @@ async function fetchOnce(
   } = message;
   if (follows && REDIRECTS.has(status) && location !== undefined) {
     discard(message.body);
+    if (transportFollows) return transport.fetch(input, init);
     const next = destinationOf(location, url, hops);
-    const staysHome = next.origin === url.origin;
-    // Only the transport can take a `Request` along, or keep what it adds itself from another origin.
-    if (base || isElsewhere || (!staysHome && transport.meddler(base) !== undefined))
-      return transport.fetch(input, init);
-    const carried = changed(headers ?? new Headers(), staysHome ? {} : FOR_ONE_ORIGIN);
+    const carried = changed(headers ?? new Headers(), next.origin === url.origin ? {} : FOR_ONE_ORIGIN);
     return fetchOnce(client, next, { ...init, headers: carried }, hops + 1);
   }
   // `Response` cannot be built with such a status, and nothing has touched this one.

@@ -1,5 +1,5 @@
 import { isPlainObject } from '../../../core/port.js';
-import { hasOtherSubscribers } from '../outbound.js';
+import { outbound } from '../outbound.js';
 
 export type Fetch = (input: string | URL | Request, init?: RequestInit) => Promise<Response>;
 
@@ -11,11 +11,12 @@ const plainAgents = new WeakMap<Dispatcher, boolean>();
 
 /**
  * The `fetch` below the cache. A hit never reaches it, so a response is shared only if it is known beforehand to treat
- * all callers alike. Whatever is not recognised here counts as code that may not, which costs hits and never safety.
+ * all callers alike. Whatever is not recognised here counts as code that may not.
  */
 export class Transport {
   readonly fetch: Fetch;
-  private readonly standIn: string | undefined;
+  /** Whether it is other code than Node's. Only that code can keep what it adds from following a redirect elsewhere. */
+  readonly isCustom: boolean;
   private hasWarned = false;
 
   constructor(
@@ -25,30 +26,30 @@ export class Transport {
     // Taken now, so that the cache can be installed as the global `fetch`.
     const fetch = own ?? globalThis.fetch;
     this.fetch = (input, init) => fetch(input, init);
-    if (!isNodesOwn(fetch)) this.standIn = own ? 'the fetch option' : 'a patch of the global fetch';
+    this.isCustom = !isNodesOwn(fetch);
+  }
+
+  /** Whether callers may get one another's responses. */
+  treatsAllAlike(request: Request | undefined): boolean {
+    return this.sameForEveryone ?? this.meddler(request) === undefined;
+  }
+
+  /** Says once why they may not, unless the options said so. */
+  warn(request: Request | undefined): void {
+    if (this.hasWarned || this.sameForEveryone === false) return;
+    this.hasWarned = true;
+    const message =
+      `cachedFetch is bypassing the cache, because ${this.meddler(request)} could change a request for its user. ` +
+      "If nothing below the cache depends on who is calling, set sameForEveryone: true. Otherwise use cachedFetch's as().";
+    process.emitWarning(message, { code: 'SAFEHIT_FETCH_BYPASSED' });
   }
 
   /** Names what may send a request with other fields, or to another place, than it was given. */
-  meddler(request: Request | undefined): string | undefined {
-    if (this.standIn !== undefined) return this.standIn;
+  private meddler(request: Request | undefined): string | undefined {
+    if (this.isCustom) return 'a custom or patched fetch';
     if (request !== undefined) return 'a dispatcher inside a Request object';
     if (!hasPlainDispatcher()) return 'the global dispatcher';
-    return hasOtherSubscribers() ? 'a subscriber to undici:request:create, such as a tracer' : undefined;
-  }
-
-  /** Whether callers may get one another's responses. The first refusal that nobody asked for is a warning. */
-  allowsSharing(request: Request | undefined): boolean {
-    if (this.sameForEveryone !== undefined) return this.sameForEveryone;
-    const meddler = this.meddler(request);
-    if (meddler === undefined) return true;
-    if (!this.hasWarned) {
-      const message =
-        `cachedFetch is bypassing the cache, because ${meddler} could change a request for its user. ` +
-        "If nothing below the cache depends on who is calling, set sameForEveryone: true. Otherwise use cachedFetch's as().";
-      process.emitWarning(message, { code: 'SAFEHIT_FETCH_BYPASSED' });
-    }
-    this.hasWarned = true;
-    return false;
+    return outbound.hasOtherSubscribers() ? 'a subscriber to undici:request:create, such as a tracer,' : undefined;
   }
 }
 
@@ -74,7 +75,8 @@ function isA(dispatcher: Dispatcher, className: string): boolean {
 /** There is none until undici is first used. */
 function isPlainAgent(dispatcher: Dispatcher | undefined): boolean {
   if (dispatcher === undefined) return true;
-  if (!isA(dispatcher, 'Agent')) return false;
+  // Undici's own class inherits `dispatch`. One that has its own is a namesake, or patched.
+  if (!isA(dispatcher, 'Agent') || Object.hasOwn(dispatcher.constructor.prototype, 'dispatch')) return false;
   if (!plainAgents.has(dispatcher)) plainAgents.set(dispatcher, hasPlainOptions(dispatcher));
   return plainAgents.get(dispatcher) === true;
 }
