@@ -247,3 +247,12 @@ test('what a transport that is vouched for adds does not follow a redirect to an
   const get = cachedFetch(createCache(), { fetch: signing, sameForEveryone: true });
   for (const call of [1, 2]) expect(await (await get(url)).text()).toBe(`undefined / ${call}`);
 });
+
+test('a Request keeps its dispatcher past a stored redirect', async () => {
+  const away = await service({});
+  const url = await listen(createServer((_, res) => res.writeHead(301, { ...SHARED, location: away.url }).end()));
+  const get = cachedFetch(createCache(), { sameForEveryone: true });
+  await (await get(url)).text();
+  const dispatcher = intercept(new Agent(), () => ({ query: '?proxied' }));
+  expect(await (await get(new Request(url, { dispatcher }))).text()).toBe('undefined /?proxied 2');
+});
