@@ -156,9 +156,24 @@ test('options may be inherited, or be a Request, as for fetch', async () => {
     res.end(`${req.method} ${req.url} ${req.headers['x-a']} ${await text(req)}`),
   );
   const init = { method: 'PUT', headers: { 'x-a': '1' }, body: 'body' };
-  for (const options of [Object.create(init), new Request(`${url}/elsewhere`, init)]) {
+  const bare = Object.assign(Object.create(null), init);
+  for (const options of [Object.create(init), bare, Object.create(bare), new Request(`${url}/elsewhere`, init)]) {
     expect(await (await fetch(`${url}/item`, options)).text()).toBe('PUT /item 1 body');
   }
+});
+
+test('only-if-cached stays off the network, also where the cache cannot answer', async () => {
+  const { url, calls } = await service((_, res) => res.writeHead(301, { ...SHARED, location: '/to' }).end());
+  const get = cachedFetch(createCache(), { sameForEveryone: true });
+  await get(url).catch(() => {});
+  const [before, cache] = [calls(), 'only-if-cached'];
+  const answers = [
+    await get(new Request(url), { cache }),
+    await get(url, { cache, headers: { 'if-match': '"1"' } }),
+    await get(url, { cache, headers: { 'cache-control': 'no-store' } }),
+    await get(`${url}/${'x'.repeat(8000)}`, { cache }),
+  ];
+  expect([...answers.map(({ status }) => status), calls()]).toEqual([504, 504, 504, 504, before]);
 });
 
 test('options may be null, as for fetch', async () => {

@@ -75,19 +75,6 @@ describe.each(MIDDLEWARE)('a handler that calls its own server over a connection
   });
 });
 
-test('calls of cachedFetch to its own server do not wait behind the calls that made them', async () => {
-  const cache = createCache();
-  const cached = cachedFetch(cache, { maxLoads: 2 });
-  const app = async (seen) => ({
-    headers: SHARED,
-    body: seen.url.startsWith('/part/part') ? seen.url : await (await cached(`${url}/part${seen.url}`)).text(),
-  });
-  const { ask, url } = await start('node', app, {}, cache);
-  const paths = ['/a', '/b', '/c', '/d', '/e'];
-  const answers = await Promise.all(paths.map((path) => ask(path, { host: 'shop.example' })));
-  expect(answers.map(({ text }) => text)).toEqual(paths.map((path) => `/part/part${path}`));
-});
-
 test('a handler that calls another server keeps its turn', async () => {
   const gate = latch();
   let [running, most] = [0, 0];

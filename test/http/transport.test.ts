@@ -120,8 +120,12 @@ describe.each(Object.entries(MEDDLERS))('%s', (_, install) => {
     const away = await service({});
     let uses = 0;
     const url = await listen(createServer((_, res) => res.writeHead(uses++ ? 410 : 302, { location: away.url }).end()));
-    const get = cachedFetch(createCache(), { ...install(() => ({})), sameForEveryone: true });
-    expect([await (await get(url)).text(), uses]).toEqual(['undefined / 1', 1]);
+    const { fetch: own } = globalThis;
+    const options = install(() => ({}));
+    const get = cachedFetch(createCache(), { ...options, sameForEveryone: true });
+    // A wrapper has to start again to reach another origin, unless the cache is told to keep out.
+    const init = options || globalThis.fetch !== own ? { cache: 'no-store' } : {};
+    expect([await (await get(url, init)).text(), uses]).toEqual(['undefined / 1', 1]);
   });
 
   test('only-if-cached does not reach the origin', async () => {
@@ -255,4 +259,35 @@ test('a Request keeps its dispatcher past a stored redirect', async () => {
   await (await get(url)).text();
   const dispatcher = intercept(new Agent(), () => ({ query: '?proxied' }));
   expect(await (await get(new Request(url, { dispatcher }))).text()).toBe('undefined /?proxied 2');
+});
+
+test.each([
+  ['a URL', (url) => url],
+  ['a Request', (url) => new Request(url)],
+])("a wrapper that builds a new Response does not have a redirect's target stored for %s", async (_, inputOf) => {
+  const url = await listen(
+    createServer((req, res) =>
+      req.url === '/me'
+        ? res.writeHead(302, { 'cache-control': 'no-store', location: `/${req.headers.authorization}` }).end()
+        : res.writeHead(200, SHARED).end(req.url),
+    ),
+  );
+  const rebuilding = (to, init) => fetch(to, init).then((response) => new Response(response.body, response));
+  const get = cachedFetch(createCache(), { fetch: rebuilding, sameForEveryone: true });
+  for (const authorization of ['ann', 'bob']) {
+    expect(await (await get(inputOf(`${url}/me`), { headers: { authorization } })).text()).toBe(`/${authorization}`);
+  }
+});
+
+test('a dispatcher counts also as a getter of a class of options', async () => {
+  const read = await service(SHARED);
+  class Options {
+    constructor(readonly user: string) {}
+    get dispatcher() {
+      return intercept(new Agent(), () => ({ headers: { authorization: this.user } }));
+    }
+  }
+  const get = cachedFetch(createCache(), { sameForEveryone: true });
+  const readAs = (user) => read((url) => get(url, new Options(user)));
+  expect([await readAs('ann'), await readAs('bob')]).toEqual(['ann / 1', 'bob / 2']);
 });

@@ -61,7 +61,7 @@ export class ResponseCache {
     const { maxBodyBytes } = options;
     this.transit = new Transit(options.maxTransitBytes ?? Math.max(TRANSIT_BYTES, 4 * maxBodyBytes));
     this.filler = new Filler(this.profile, { maxBodyBytes, transit: this.transit, clock: this.clock }, this.hitForPass);
-    this.turns = options.role === 'proxy' ? undefined : new Turns(options.role);
+    this.turns = this.profile.remote ? undefined : new Turns();
     const definition = {
       name: options.name,
       version: STORED_FORMAT,
@@ -110,13 +110,16 @@ export class ResponseCache {
     if (!isSafe(request.method)) return write(this.cache, this.profile, request, origin);
     const asked = directivesOf(request);
     if (request.method !== 'GET' && request.method !== 'HEAD') return this.pass(request, origin, { fwd: 'method' });
-    if (request.traits & Trait.bypass || !isReadable(request)) return this.pass(request, origin, { fwd: 'bypass' });
-    if (asked.has('no-store')) return this.pass(request, origin, { fwd: 'request' });
-    this.turns?.count(request, 1);
+    const bypasses = (request.traits & Trait.bypass) !== 0 || !isReadable(request);
+    if (bypasses || asked.has('no-store')) {
+      if (asked.has('only-if-cached')) return notCached();
+      return this.pass(request, origin, { fwd: bypasses ? 'bypass' : 'request' });
+    }
+    this.turns?.arrive(request);
     try {
       return await this.find(request, asked, origin);
     } finally {
-      this.turns?.count(request, -1);
+      this.turns?.leave(request);
     }
   }
 

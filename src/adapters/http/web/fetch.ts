@@ -1,4 +1,4 @@
-import { checkOptionNames, checkType, invalidOption, isPlainObject } from '../../../core/port.js';
+import { checkOptionNames, checkType, invalidOption } from '../../../core/port.js';
 import type { Cache, ScopeId } from '../../../index.js';
 import { discard } from '../body.js';
 import { checkId, defaultName, type HttpCacheOptions, OPTIONS, openResponses, PUBLIC } from '../options.js';
@@ -44,6 +44,10 @@ const REDIRECTS = new Set([301, 302, 303, 307, 308]);
 /** The limit of `fetch` itself, and the fields that it keeps from another origin. */
 const MOST_REDIRECTS = 20;
 const FOR_ONE_ORIGIN = { authorization: undefined, 'proxy-authorization': undefined, cookie: undefined };
+/** The options of `fetch`. */
+const INIT =
+  `body cache credentials dispatcher duplex headers integrity keepalive method mode priority redirect referrer
+  referrerPolicy signal`.split(/\s+/);
 
 /** Who asks, and through what. */
 interface Client {
@@ -95,8 +99,9 @@ async function fetchOnce(
   init: RequestInit,
   hops: number,
 ): Promise<Response> {
-  // Inherited options, such as those of a `Request` that stands for them, would not survive a spread.
-  if (!isPlainObject(init as object)) return fetchOnce(client, new Request(input, init), {}, hops);
+  // The members of a `Request` that stands for the options would not survive a spread.
+  if ('bodyUsed' in init) return fetchOnce(client, new Request(input, init), {}, hops);
+  if (Object.getPrototypeOf(init) !== Object.prototype) return fetchOnce(client, input, flattened(init), hops);
   const { responses, audience, policy, transport } = client;
   const base = typeof input === 'object' && 'url' in input ? input : undefined;
   const url = new URL(base?.url ?? input.toString());
@@ -121,12 +126,15 @@ async function fetchOnce(
   if (detail !== undefined) transport.warn(base);
   const bypasses = opaque || detail !== undefined;
   const request = opaque ? asked : asked.under(policy);
-  if (bypasses && isRead && directivesOf(request).has('only-if-cached')) return responseOf(notCached(), url, hops > 0);
-  const follows = redirect === 'follow' && isRead && !bypasses;
-  // Only the transport can take a `Request` along, or keep what it adds itself from another origin.
-  const transportFollows = base !== undefined || transport.isCustom;
+  const directives = directivesOf(request);
+  const staysOffline = isRead && directives.has('only-if-cached');
+  if (bypasses && staysOffline) return responseOf(notCached(), url, hops > 0);
+  const follows = redirect === 'follow' && isRead && !bypasses && !directives.has('no-store');
+  // Node's `fetch` says when it has followed a redirect. A wrapper that builds a new `Response` hides that.
+  const sendsManual = follows && (base === undefined || transport.isCustom);
 
   let last: Response | undefined;
+  let isElsewhere = false;
   let message = bypasses ? undefined : responses.hit(request);
   if (message === undefined) {
     const address = request.target === asked.target ? url : new URL(url.origin + request.target);
@@ -140,12 +148,14 @@ async function fetchOnce(
       };
       // A dispatcher or a subscriber may have come while the request waited for its turn, or may come as it is sent.
       const mightDiffer = mayDiffer();
-      last = await transport.fetch(resource, follows && !transportFollows ? { ...sent, redirect: 'manual' } : sent);
+      last = await transport.fetch(resource, sendsManual ? { ...sent, redirect: 'manual' } : sent);
       // The stored validators were for this URL, not for where it now leads.
       const misled = last.redirected && last.status === 304 && Object.values(changes).some(Boolean);
       if (misled) return ask({}, abort);
+      // A redirect's `Location` is relative to the URL that the transport has asked for.
+      isElsewhere = REDIRECTS.has(last.status) && last.url !== '' && last.url !== address.href.split('#')[0];
       const answer = decoded(last);
-      return mightDiffer || mayDiffer() ? { ...answer, refusal: 'transport' } : answer;
+      return mightDiffer || mayDiffer() || isElsewhere ? { ...answer, refusal: 'transport' } : answer;
     };
     const origin: Origin = { send: ask, refresh: ask, signal };
     message = await (bypasses ? responses.bypass(request, origin, detail) : responses.respond(request, origin));
@@ -156,15 +166,26 @@ async function fetchOnce(
   } = message;
   if (follows && REDIRECTS.has(status) && location !== undefined) {
     discard(message.body);
-    if (transportFollows) return transport.fetch(input, init);
     const next = destinationOf(location, url, hops);
-    const carried = changed(headers ?? new Headers(), next.origin === url.origin ? {} : FOR_ONE_ORIGIN);
+    const staysHome = next.origin === url.origin;
+    // Only the transport can take a `Request` along, or keep what it adds itself from another origin.
+    if (base || isElsewhere || (transport.isCustom && !staysHome)) {
+      return staysOffline ? responseOf(notCached(), url, hops > 0) : transport.fetch(input, init);
+    }
+    const carried = changed(headers ?? new Headers(), staysHome ? {} : FOR_ONE_ORIGIN);
     return fetchOnce(client, next, { ...init, headers: carried }, hops + 1);
   }
   // `Response` cannot be built with such a status, and nothing has touched this one.
   if (last !== undefined && status > 599) return last;
   const followed = last?.redirected && last.status === status ? new URL(last.url) : undefined;
   return responseOf(message, followed ?? url, hops > 0 || followed !== undefined, signal);
+}
+
+/** Inherited options and getters would not survive a spread. */
+function flattened(init: RequestInit): RequestInit {
+  const names = [...INIT];
+  for (const name in init) names.push(name);
+  return Object.fromEntries(names.flatMap((name) => (name in init ? [[name, Reflect.get(init, name)]] : [])));
 }
 
 /** Where a redirect leads. It fails as `fetch` does. */

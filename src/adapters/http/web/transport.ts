@@ -15,7 +15,7 @@ const plainAgents = new WeakMap<Dispatcher, boolean>();
  */
 export class Transport {
   readonly fetch: Fetch;
-  /** Whether it is other code than Node's. Only that code can keep what it adds from following a redirect elsewhere. */
+  /** Whether it is other code than Node's. */
   readonly isCustom: boolean;
   private hasWarned = false;
 
