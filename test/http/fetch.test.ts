@@ -162,6 +162,14 @@ test('options may be inherited, or be a Request, as for fetch', async () => {
   }
 });
 
+test("a wrapper's own option reaches it, also if it is inherited", async () => {
+  const get = cachedFetch(createCache(), {
+    fetch: async (_, { retries }) => new Response(retries),
+    sameForEveryone: true,
+  });
+  expect(await (await get('http://origin.test', Object.create({ retries: '3' }))).text()).toBe('3');
+});
+
 test('only-if-cached stays off the network, also where the cache cannot answer', async () => {
   const { url, calls } = await service((_, res) => res.writeHead(301, { ...SHARED, location: '/to' }).end());
   const get = cachedFetch(createCache(), { sameForEveryone: true });

@@ -175,6 +175,27 @@ test.each([
   expect(await read(get)).toBe(`undefined / ${isPlain ? 1 : 2}`);
 });
 
+test.each([
+  ['another class', () => new (class Routing extends Agent {})()],
+  [
+    'options that cannot be found',
+    () => {
+      const agent = new Agent();
+      const key = Object.getOwnPropertySymbols(agent).find(({ description }) => description === 'options');
+      // As a later undici might keep them.
+      Object.setPrototypeOf(agent, Object.create(Agent.prototype, { [key]: { value: agent[key] } }));
+      delete agent[key];
+      return agent;
+    },
+  ],
+])('an agent of %s is not taken for a plain one', async (_, make) => {
+  const read = await service(UNMARKED);
+  warnings();
+  useDispatcher(make());
+  const get = cachedFetch(createCache());
+  expect([await read(get), await read(get)]).toEqual(['undefined / 1', 'undefined / 2']);
+});
+
 // Undici 6 sets only the first name, also when a later undici was loaded before it.
 test.each([1, 2])('an interceptor counts under name %i of the global dispatcher alone', async (version) => {
   const read = await service(UNMARKED);

@@ -47,13 +47,18 @@ function hasOtherSubscribers(): boolean {
 }
 
 function onUndici(message: unknown): void {
+  if (watchers.size === 0) return;
   const { origin, path } = (message as { request: { origin: string | URL | undefined; path: string } }).request;
-  for (const watcher of watchers) watcher({ host: normalHost(String(origin).split('/')[2] ?? ''), target: path });
+  report(String(origin).split('/')[2] ?? '', path);
 }
 
 function onNode(message: unknown): void {
+  if (watchers.size === 0) return;
   const { request } = message as { request: ClientRequest };
-  for (const watcher of watchers) {
-    watcher({ host: normalHost(String(request.getHeader('host') ?? request.host)), target: request.path });
-  }
+  report(String(request.getHeader('host') ?? request.host), request.path);
+}
+
+function report(authority: string, target: string): void {
+  const sent = { host: normalHost(authority), target };
+  for (const watcher of watchers) watcher(sent);
 }

@@ -153,6 +153,7 @@ export class CacheRequest {
 
   /** Whether the origin may go by a value of this field that the cache does not see, which defeats `Vary`. */
   private hides(name: string): boolean {
+    // It selects only a coding, and middleware removes it to get a body that every client can read.
     if (name === 'accept-encoding') return false;
     const isAbsent = this.fields[name] === undefined;
     const credential = traitOf(name) & CREDENTIALS;
