@@ -38,6 +38,7 @@ export { type CacheStatus, cacheStatus, type ForwardReason } from './cache-statu
 export { sleep, systemClock } from './clock.js';
 export { Deadline, retryPause } from './deadline.js';
 export { FanOut } from './fan-out.js';
+export { CONNECTION_OPTIONS, ownOptions } from './fetch-options.js';
 export {
   type CachedRevisions,
   type CacheHandle,

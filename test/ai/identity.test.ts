@@ -82,6 +82,30 @@ test.each([
   expect(provider.requests).toHaveLength(calls);
 });
 
+test.each([
+  ['text', (body) => body],
+  ['bytes', (body) => Buffer.from(body)],
+])('inherited options are sent and are identity, with a body of %s', async (_, encode) => {
+  const provider = await startProvider();
+  const sent: unknown[] = [];
+  const upstream = (url, { unix, ...init }) => {
+    sent.push([init.method, unix]);
+    return fetch(url, init);
+  };
+  const call = modelFetch(openCache(), { name: 'model', scope: 'public', ttl: '1h', fetch: upstream })({});
+  const options = {
+    method: 'POST',
+    headers: { 'content-type': 'application/json' },
+    body: encode(JSON.stringify(ASK)),
+  };
+  for (const unix of ['a', 'b', 'a'])
+    await (await call(`${provider.url}/v1${CHAT}`, Object.create({ ...options, unix }))).text();
+  expect(sent).toEqual([
+    ['POST', 'a'],
+    ['POST', 'b'],
+  ]);
+});
+
 test('two principals who ask in the same words get their own answers', async () => {
   const provider = await startProvider();
   const fetchFor = modelFetch(openCache(), { name: 'model', scope: 'principal', ttl: '1h' });

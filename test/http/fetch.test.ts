@@ -170,6 +170,16 @@ test("a wrapper's own option reaches it, also if it is inherited", async () => {
   expect(await (await get('http://origin.test', Object.create({ retries: '3' }))).text()).toBe('3');
 });
 
+test.each(['dispatcher', 'client', 'tls', 'unix'])(
+  'a call with a connection of its own, in %s, bypasses',
+  async (name) => {
+    const service = async (_, init) => new Response(init[name], { headers: SHARED });
+    const get = cachedFetch(createCache(), { fetch: service, sameForEveryone: true });
+    for (const user of ['ann', 'bob'])
+      expect(await (await get('http://origin.test', { [name]: user })).text()).toBe(user);
+  },
+);
+
 test('only-if-cached stays off the network, also where the cache cannot answer', async () => {
   const { url, calls } = await service((_, res) => res.writeHead(301, { ...SHARED, location: '/to' }).end());
   const get = cachedFetch(createCache(), { sameForEveryone: true });

@@ -1,14 +1,11 @@
 // Whose account a call uses where its headers do not say, and what a model of the AI SDK itself adds to a call.
 
-import { isPlainObject, Unencodable } from '../../../core/port.js';
+import { CONNECTION_OPTIONS, isPlainObject, Unencodable } from '../../../core/port.js';
 import type { Clock } from '../../../index.js';
 import { digestOf } from '../digest.js';
 import type { Ignored } from './ignored.js';
 import { type Fields, fields, isFields, isSet } from './json.js';
 import { type HeaderRecord, type SdkModel, toHeaders } from './sdk.js';
-
-/** The options of `fetch` in Node, Deno and Bun that can hold a client certificate or lead to another server. */
-const TRANSPORTS = ['dispatcher', 'client', 'tls', 'unix'];
 
 export class Accounts {
   private readonly tokens = new WeakMap<object, string>();
@@ -45,7 +42,7 @@ export class Accounts {
 
   /** Nothing for a call that `fetch` makes in its usual way. */
   ofTransport(init: RequestInit): unknown[] {
-    const given = TRANSPORTS.map((name) => (init as Fields)[name]).filter(isSet);
+    const given = CONNECTION_OPTIONS.map((name) => (init as Fields)[name]).filter(isSet);
     return given.map((one) => this.declared ?? (typeof one === 'object' ? this.tokenOf(one as object) : one));
   }
 

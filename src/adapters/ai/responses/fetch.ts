@@ -1,4 +1,4 @@
-import { checkType, Unencodable } from '../../../core/port.js';
+import { checkType, ownOptions, Unencodable } from '../../../core/port.js';
 import type { Cache, Scope } from '../../../index.js';
 import type { Who } from '../scope.js';
 import type { ReuseOptions } from '../semantic/options.js';
@@ -76,7 +76,8 @@ export function modelFetch<S extends Scope>(cache: Cache, options: ModelFetchOpt
     if (route === 'unknown-format') return bypass(who, url, route, () => upstream(input, init));
 
     // A plain hit awaits nothing: on Node 20 every promise runs the hooks of AsyncLocalStorage.
-    const plain = typeof init?.body === 'string' && !isRequest(input) ? { ...init } : await plainInit(input, init);
+    const plain =
+      typeof init?.body === 'string' && !isRequest(input) ? { ...ownOptions(init) } : await plainInit(input, init);
     const call = new WireCall(upstream, store.ignored, url, plain, store.accounts.ofTransport(plain));
     let answer: Outcome;
     try {

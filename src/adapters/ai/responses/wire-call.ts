@@ -1,7 +1,7 @@
 // A `fetch` call to a model: its request read once, and its response rebuilt for each caller.
 import { isUtf8 } from 'node:buffer';
 import { createHash } from 'node:crypto';
-import { FanOut, Unencodable } from '../../../core/port.js';
+import { FanOut, ownOptions, Unencodable } from '../../../core/port.js';
 import { Digest } from '../digest.js';
 import { decodedHeaders, directiveOf, type HeaderList, listHeaders, normalisedHeaders } from './headers.js';
 import type { Ignored } from './ignored.js';
@@ -98,7 +98,8 @@ export async function plainInit(input: FetchInput, init: RequestInit | undefined
   const bytes = Buffer.from(await request.arrayBuffer());
   const { method, headers, redirect } = request;
   const signal = init?.signal ?? (isRequest(input) ? input.signal : undefined);
-  return { ...init, method, headers, redirect, signal, body: isUtf8(bytes) ? bytes.toString() : bytes };
+  const body = isUtf8(bytes) ? bytes.toString() : bytes;
+  return { ...ownOptions(init ?? {}), method, headers, redirect, signal, body };
 }
 
 export function respond(url: string, body: Body, head: Head, cacheStatus: string): Response {

@@ -1,4 +1,4 @@
-import { checkOptionNames, checkType, invalidOption } from '../../../core/port.js';
+import { CONNECTION_OPTIONS, checkOptionNames, checkType, invalidOption, ownOptions } from '../../../core/port.js';
 import type { Cache, ScopeId } from '../../../index.js';
 import { discard } from '../body.js';
 import { checkId, defaultName, type HttpCacheOptions, OPTIONS, openResponses, PUBLIC } from '../options.js';
@@ -44,10 +44,6 @@ const REDIRECTS = new Set([301, 302, 303, 307, 308]);
 /** The limit of `fetch` itself, and the fields that it keeps from another origin. */
 const MOST_REDIRECTS = 20;
 const FOR_ONE_ORIGIN = { authorization: undefined, 'proxy-authorization': undefined, cookie: undefined };
-/** The options of `fetch`. */
-const INIT =
-  `body cache credentials dispatcher duplex headers integrity keepalive method mode priority redirect referrer
-  referrerPolicy signal`.split(/\s+/);
 
 /** Who asks, and through what. */
 interface Client {
@@ -96,12 +92,12 @@ function fetchFor(client: Client): Fetch {
 async function fetchOnce(
   client: Client,
   input: string | URL | Request,
-  init: RequestInit,
+  options: RequestInit,
   hops: number,
 ): Promise<Response> {
-  // The members of a `Request` that stands for the options would not survive a spread.
-  if ('bodyUsed' in init) return fetchOnce(client, new Request(input, init), {}, hops);
-  if (Object.getPrototypeOf(init) !== Object.prototype) return fetchOnce(client, input, flattened(init), hops);
+  // A `Request` that stands for the options has a body that only another `Request` can take over.
+  if ('bodyUsed' in options) return fetchOnce(client, new Request(input, options), {}, hops);
+  const init = ownOptions(options);
   const { responses, audience, policy, transport } = client;
   const base = typeof input === 'object' && 'url' in input ? input : undefined;
   const url = new URL(base?.url ?? input.toString());
@@ -119,7 +115,8 @@ async function fetchOnce(
   const asked = requestAt(method, url.href, fields, audience, setting);
   // Each of these can change the response, or who is asking, in a way that no header shows.
   const referrer = init.referrer || base?.referrer.replace('about:client', '');
-  const opaque = init.dispatcher || init.integrity || base?.integrity || referrer || init.body || 'host' in fields;
+  const connects = CONNECTION_OPTIONS.some((name) => Reflect.get(init, name));
+  const opaque = connects || init.integrity || base?.integrity || referrer || init.body || 'host' in fields;
   const isRead = method === 'GET' || method === 'HEAD';
   const mayDiffer = (): boolean => responses.profile.shared && !transport.treatsAllAlike(base);
   const detail = isRead && !opaque && mayDiffer() ? 'transport' : undefined;
@@ -179,13 +176,6 @@ async function fetchOnce(
   if (last !== undefined && status > 599) return last;
   const followed = last?.redirected && last.status === status ? new URL(last.url) : undefined;
   return responseOf(message, followed ?? url, hops > 0 || followed !== undefined, signal);
-}
-
-/** Inherited options and getters would not survive a spread. */
-function flattened(init: RequestInit): RequestInit {
-  const names = [...INIT];
-  for (const name in init) names.push(name);
-  return Object.fromEntries(names.flatMap((name) => (name in init ? [[name, Reflect.get(init, name)]] : [])));
 }
 
 /** Where a redirect leads. It fails as `fetch` does. */
